@@ -1,0 +1,38 @@
+"""Train, validate and use models that diagnose jaw cysts from H&E slides and photos."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cystlens.errors import CystlensError, InputError, UsageError
+
+if TYPE_CHECKING:
+    from cystlens.workflows.check import check
+    from cystlens.workflows.compare import compare
+    from cystlens.workflows.demo import demo
+    from cystlens.workflows.diagnose import diagnose
+    from cystlens.workflows.embed import embed
+    from cystlens.workflows.evaluate import evaluate
+    from cystlens.workflows.inspect import inspect
+    from cystlens.workflows.train import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "CystlensError",
+    "InputError",
+    "UsageError",
+    "check",
+    "compare",
+    "demo",
+    "diagnose",
+    "embed",
+    "evaluate",
+    "inspect",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Workflows load on first use, so that a command pays only for the libraries it needs.
+    if name in __all__:
+        return getattr(import_module(f"cystlens.workflows.{name}"), name)
+    raise AttributeError(f"module 'cystlens' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from cystlens.cli import main
+
+main(prog_name="cystlens")

@@ -1,0 +1,40 @@
+"""The errors that users see. Each message names the file, the cause and the cure."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+
+class CystlensError(Exception):
+    """The root of every error that cystlens raises on purpose."""
+
+
+class InputError(CystlensError):
+    """A file or a cohort cannot be used."""
+
+
+class UsageError(CystlensError):
+    """The request itself is wrong: an option, a column name, a recipe or a missing extra."""
+
+
+def require_train_extra(purpose: str) -> None:
+    needed = ("torch", "timm", "onnx", "onnxscript", "onnxruntime", "xgboost", "lightgbm")
+    if not all(map(find_spec, needed)):
+        raise UsageError(
+            f"{purpose} needs PyTorch, which comes with the 'train' extra. "
+            'In the cystlens source folder, run: pip install ".[train]"'
+        )
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else lists them all."""
+    by_lower = {name.lower(): name for name in known}
+    if near := get_close_matches(word.lower(), by_lower, n=1):
+        return f"Did you mean '{by_lower[near[0]]}'?"
+    return f"Choose from: {', '.join(by_lower.values())}."
+
+
+def some_of(items: Iterable[object], most: int = 8) -> str:
+    names = [str(item) for item in items]
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

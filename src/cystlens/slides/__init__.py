@@ -1,0 +1,1 @@
+"""Open any slide or photo, and read regions of it at any scale."""

@@ -1,0 +1,57 @@
+"""Find and read an annotation file of any known format."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import ElementTree
+from shapely.errors import ShapelyError
+
+from cystlens.errors import InputError
+from cystlens.slides.annotations.qupath import qupath_regions
+from cystlens.slides.annotations.regions import Annotations, Frame, Region
+from cystlens.slides.annotations.xml_formats import aperio_regions, asap_regions, ndpa_regions
+
+MAX_BYTES = 200_000_000
+MAX_XML_DEPTH = 32
+_XML_FORMATS: dict[str, tuple[str, Frame, Callable[[Element], Iterator[Region]]]] = {
+    "ASAP_Annotations": ("asap", "canvas", asap_regions),
+    "Annotations": ("imagescope", "canvas", aperio_regions),
+    "annotations": ("ndpa", "glass", ndpa_regions),
+}
+
+
+def read_annotations(path: Path) -> Annotations:
+    frame: Frame
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_BYTES // 10**6} MB")
+        if path.suffix.lower().endswith("json"):
+            kind, frame, regions = "qupath", "scanned area", qupath_regions(json.loads(path.read_bytes()))
+        else:
+            root = _parse_xml(path)
+            if root.tag not in _XML_FORMATS:
+                raise ValueError(f"<{root.tag}> begins no known annotation format")
+            kind, frame, read = _XML_FORMATS[root.tag]
+            regions = read(root)
+        return Annotations(path, kind, frame, [region for region in regions if region.shape.area > 0])
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}. Check the name and your access.") from error
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, ParseError, ShapelyError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"Cannot read the annotations in {path}: the file is malformed ({cause}). "
+            "Export it again from QuPath (GeoJSON), NDP.view, ASAP or ImageScope."
+        ) from error
+
+
+def _parse_xml(path: Path) -> Element:
+    depth = 0
+    with path.open("rb") as file:
+        events = ElementTree.iterparse(file, events=("start", "end"))
+        for event, _ in events:
+            depth += 1 if event == "start" else -1
+            if depth > MAX_XML_DEPTH:
+                raise ValueError(f"it nests deeper than the limit of {MAX_XML_DEPTH}")
+    return events.root

@@ -1,0 +1,73 @@
+"""What every annotation format is read into."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import shapely
+from shapely import affinity
+from shapely.geometry.base import BaseGeometry
+
+from cystlens.errors import InputError
+from cystlens.slides.slide import Slide
+
+Points = Sequence[Sequence[float]]
+# Pixels from the scanned area's corner, pixels from the whole canvas's, or nanometres from the glass's centre.
+Frame = Literal["scanned area", "canvas", "glass"]
+
+
+@dataclass(frozen=True)
+class Region:
+    label: str
+    shape: BaseGeometry
+
+
+@dataclass(frozen=True)
+class Annotations:
+    path: Path
+    format: str
+    frame: Frame
+    regions: list[Region]  # areas only: points, lines and rulers label no tile
+
+    def placed_on(self, slide: Slide) -> list[Region]:
+        """The regions in the slide's own pixels."""
+        scale, x, y = 1.0, 0.0, 0.0
+        if self.frame == "canvas":
+            x, y = -slide.origin[0], -slide.origin[1]
+        elif self.frame == "glass":
+            if not (slide.centre_offset_nm and slide.mpp):
+                raise InputError(
+                    f"Cannot place {self.path} on {slide.path}: NDPA coordinates need the offsets that only the "
+                    "original NDPI file records. Use that file, or export the regions as GeoJSON."
+                )
+            scale = 1 / (1000 * slide.mpp)
+            x = slide.width / 2 - slide.centre_offset_nm[0] * scale
+            y = slide.height / 2 - slide.centre_offset_nm[1] * scale
+        placed = [Region(r.label, affinity.affine_transform(r.shape, (scale, 0, 0, scale, x, y))) for r in self.regions]
+        bounds = shapely.box(0, 0, slide.width, slide.height)
+        if outside := sum(not region.shape.intersects(bounds) for region in placed):
+            raise InputError(
+                f"Cannot use {self.path}: {outside} of its {len(placed)} regions lie outside {slide.path.name} "
+                f"({slide.width} × {slide.height} px). Check that it was drawn on this image, at full resolution."
+            )
+        return placed
+
+
+def polygon(outline: Points, holes: Sequence[Points] = ()) -> BaseGeometry:
+    """The area inside an outline, repaired if it crosses itself. Empty if it encloses nothing."""
+    if len(outline) < 3:
+        return shapely.Polygon()
+    corners = np.array(outline, float)[:, :2]
+    if not (np.abs(corners) < 1e12).all():
+        raise ValueError("a coordinate is not a usable number")
+    area = shapely.make_valid(shapely.Polygon(corners), method="structure", keep_collapsed=False)
+    return area.difference(shapely.union_all([polygon(hole) for hole in holes])) if holes else area
+
+
+def ellipse(x0: float, y0: float, x1: float, y1: float) -> BaseGeometry:
+    """The ellipse that fills the box with these opposite corners."""
+    turn = np.linspace(0, 2 * np.pi, 128, endpoint=False)
+    x, y = (x0 + x1 + (x1 - x0) * np.cos(turn)) / 2, (y0 + y1 + (y1 - y0) * np.sin(turn)) / 2
+    return polygon(np.column_stack([x, y]).tolist())

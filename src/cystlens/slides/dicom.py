@@ -1,0 +1,77 @@
+"""DICOM whole-slide series, through wsidicom, which reads colour spaces that OpenSlide refuses."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from pydicom import dcmread
+from pydicom.errors import InvalidDicomError
+from wsidicom import WsiDicom
+from wsidicom.errors import WsiDicomError
+
+from cystlens.arrays import Pixels
+from cystlens.errors import InputError
+from cystlens.slides.chunks import ChunkCache, ChunkedLevel, DamagedChunkError
+from cystlens.slides.colour import not_brightfield
+from cystlens.slides.slide import Slide, plausible_mpp
+
+
+def dicom_series(paths: Iterable[Path]) -> list[list[Path]]:
+    """The files grouped by series, each group led by its largest file. A broken file stands alone."""
+    series: dict[object, list[Path]] = {}
+    for path in sorted(paths):
+        try:
+            uid = dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID
+        except (InvalidDicomError, AttributeError, EOFError, OSError):
+            uid = path
+        series.setdefault((path.parent, uid), []).append(path)
+    return [sorted(files, key=lambda file: -file.stat().st_size) for files in series.values()]
+
+
+def dicom_slide(path: Path, resources: ExitStack) -> Slide:
+    siblings = (file for file in path.parent.iterdir() if file.suffix.lower() == ".dcm" and file.is_file())
+    files = next(files for files in dicom_series(siblings) if path in files)
+    try:
+        series = resources.enter_context(WsiDicom.open(files))
+        stored = series.pyramid.levels
+    except (WsiDicomError, InvalidDicomError, NotImplementedError, AttributeError, EOFError) as error:
+        raise InputError(
+            f"Cannot read {path}: it is not part of a whole DICOM slide. Copy every file of its series."
+        ) from error
+    if stored[0].default_instance.image_data.samples_per_pixel < 3:
+        raise not_brightfield(path, "greyscale or fluorescence")
+    cache = ChunkCache()
+    resources.callback(cache.clear)
+
+    def decode(level: int, columns: int, index: int) -> Pixels:
+        try:
+            return np.asarray(series.read_tile(level, (index % columns, index // columns)).convert("RGB"))
+        except (WsiDicomError, OSError, ValueError, RuntimeError) as error:
+            raise DamagedChunkError from error
+
+    levels = [
+        ChunkedLevel(
+            downsample=2 ** (level.level - stored[0].level),
+            width=level.size.width,
+            height=level.size.height,
+            chunk_width=level.tile_size.width,
+            chunk_height=level.tile_size.height,
+            decode=partial(decode, level.level, -(-level.size.width // level.tile_size.width)),
+            cache=cache,
+        )
+        for level in stored
+    ]
+    return Slide(
+        path=path,
+        format="dicom",
+        width=series.size.width,
+        height=series.size.height,
+        levels=levels,
+        scanned=True,
+        mpp=plausible_mpp(series.mpp.width),
+        scanner=dcmread(path, stop_before_pixels=True).get("ManufacturerModelName") or None,
+        companions=files,
+        details={"plane": "the default of several"} if len(stored[0].focal_planes) > 1 else {},
+    )

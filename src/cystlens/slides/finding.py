@@ -1,0 +1,65 @@
+"""Find the images in a folder, and the annotations beside them."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+ANNOTATION_SUFFIXES = (".geojson", ".ndpa", ".xml", ".json")
+_SUFFIX = re.compile(
+    r"\.(ome\.tiff?|ome\.btf|tiff?|btf|qptiff|svs|ndpi|mrxs|scn|bif|svslide|dcm|jpe?g|png|bmp|webp|hei[cf])$",
+    re.IGNORECASE,
+)
+
+
+def image_stem(name: str) -> str:
+    """The name without its image extension. Other dots are part of the name."""
+    return _SUFFIX.sub("", name)
+
+
+def is_image_name(name: str) -> bool:
+    return not name.startswith(".") and bool(_SUFFIX.search(name))
+
+
+def one_per_slide(files: Iterable[Path]) -> list[Path]:
+    """The files, with each DICOM series reduced to one of its own."""
+    files = list(files)
+    if dicom := {file for file in files if file.suffix.lower() == ".dcm" and file.is_file()}:
+        from cystlens.slides.dicom import dicom_series
+
+        dicom -= {series[0] for series in dicom_series(dicom)}
+    return [file for file in files if file not in dicom]
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Every image at any depth, in name order, passing over hidden files and folders."""
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        found += [Path(parent, name) for name in names if is_image_name(name)]
+    return one_per_slide(sorted(found))
+
+
+def annotations_beside(image: Path) -> Path | None:
+    """`slide.geojson`, `slide.svs.xml` and the like."""
+    candidates = (
+        image.with_name(name + spelling)
+        for suffix in ANNOTATION_SUFFIXES
+        for name in (image_stem(image.name), image.name)
+        for spelling in (suffix, suffix.upper())
+    )
+    return next((file for file in candidates if file.is_file() and _holds_drawings(file)), None)
+
+
+def _holds_drawings(file: Path) -> bool:
+    # Cameras leave their settings beside each photo, as XML or JSON.
+    if file.suffix.lower() in (".geojson", ".ndpa"):
+        return True
+    with file.open("rb") as opened:
+        start = opened.read(4096).replace(b"\x00", b"")
+    return not start.strip() or bool(re.search(rb'(?i)<(ASAP_)?Annotations|"(Feature|geometry|coordinates)', start))

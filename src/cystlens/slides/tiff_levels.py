@@ -1,0 +1,147 @@
+"""Levels read straight from a TIFF page, with the fast path that decodes JPEG chunks at reduced size."""
+
+import math
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import simplejpeg
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, TiffPage
+
+from cystlens.arrays import Pixels
+from cystlens.errors import InputError
+from cystlens.slides.chunks import ChunkCache, ChunkedLevel, DamagedChunkError
+from cystlens.slides.colour import to_rgb
+from cystlens.slides.slide import Unscanned
+
+MAX_CHUNK_PIXELS = 250_000_000
+_START, _END, _START_OF_SCAN = b"\xff\xd8", b"\xff\xd9", b"\xff\xda"
+_LOSSLESS_FRAME = b"\xff\xc3\x00\x11"
+# An Adobe segment, less its last byte: 0 there tells libjpeg that the samples are RGB, 1 YCbCr.
+_ADOBE_SEGMENT = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
+_RAW_ROWS = 32
+_EMPTY = np.empty((0, 0, 3), np.uint8)
+
+
+def refuse_if_truncated(page: TiffPage, path: Path) -> None:
+    if np.add(page.dataoffsets, page.databytecounts).max(initial=0) > page.parent.filehandle.size:
+        raise InputError(f"Cannot read {path}: the file is truncated. Copy it again from its source.")
+
+
+def unscanned_chunks(page: TiffPage) -> Unscanned | None:
+    if not page.is_tiled or all(page.databytecounts):
+        return None
+    shape = -(-page.imagelength // page.tilelength), -(-page.imagewidth // page.tilewidth)
+    empty = np.array(page.databytecounts[: math.prod(shape)]).reshape(shape) == 0
+    return Unscanned(empty, page.tilewidth, page.tilelength)
+
+
+def decodes_directly(page: TiffPage) -> bool:
+    if not (
+        page.is_tiled
+        and page.compression == COMPRESSION.JPEG
+        and page.planarconfig == PLANARCONFIG.CONTIG
+        and (page.samplesperpixel, page.bitspersample) == (3, 8)
+        and page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+        and any(page.databytecounts)
+    ):
+        return False
+    first = next(index for index, size in enumerate(page.databytecounts) if size)
+    header = _jpeg_stream(page, _chunk_bytes(page, first)).partition(_START_OF_SCAN)[0]
+    # libjpeg believes a JFIF segment over any other, so it cannot be told that such chunks are RGB.
+    contradictory = page.photometric == PHOTOMETRIC.RGB and b"JFIF\x00" in header
+    return not contradictory and _LOSSLESS_FRAME not in header
+
+
+def jpeg_levels(page: TiffPage, downsample: float, cache: ChunkCache) -> list[ChunkedLevel]:
+    """The page itself, and the page at 1/2, 1/4 and 1/8, which libjpeg-turbo decodes for less."""
+    return [
+        ChunkedLevel(
+            downsample=downsample * factor,
+            width=-(-page.imagewidth // factor),
+            height=-(-page.imagelength // factor),
+            chunk_width=page.tilewidth // factor,
+            chunk_height=page.tilelength // factor,
+            decode=partial(_decode_jpeg, page, factor),
+            cache=cache,
+        )
+        for factor in (1, 2, 4, 8)
+        if page.tilewidth % factor == 0 and page.tilelength % factor == 0
+    ]
+
+
+def codec_level(page: TiffPage, downsample: float, cache: ChunkCache, path: Path) -> ChunkedLevel:
+    """The page in any codec that imagecodecs knows, in tiles or in strips."""
+    width, height = (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
+    decode = partial(_decode_any, page)
+    if page.is_final and page.planarconfig == PLANARCONFIG.CONTIG and not page.is_tiled:
+        height, decode = _RAW_ROWS, partial(_read_rows, page)
+    if width * height > MAX_CHUNK_PIXELS:
+        raise InputError(
+            f"Cannot read {path}: it is compressed in pieces of {width} × {height} px, over the limit of "
+            f"{MAX_CHUNK_PIXELS:,} pixels. Save it as a tiled TIFF."
+        )
+    return ChunkedLevel(
+        downsample=downsample,
+        width=page.imagewidth,
+        height=page.imagelength,
+        chunk_width=width,
+        chunk_height=height,
+        decode=decode,
+        cache=cache,
+    )
+
+
+def _file_bytes(page: TiffPage, offset: int, size: int) -> bytes:
+    file = page.parent.filehandle
+    with file.lock:
+        file.seek(offset)
+        return file.read(size)
+
+
+def _chunk_bytes(page: TiffPage, index: int) -> bytes:
+    return _file_bytes(page, page.dataoffsets[index], page.databytecounts[index])
+
+
+def _jpeg_stream(page: TiffPage, chunk: bytes) -> bytes:
+    if page.jpegheader:
+        # An NDPI chunk is the bare data up to a restart marker.
+        return page.jpegheader + chunk[:-2] + _END
+    colour = _ADOBE_SEGMENT + bytes([page.photometric == PHOTOMETRIC.YCBCR])
+    return _START + colour + (page.jpegtables or b"")[2:-2] + chunk[2:]
+
+
+def _decode_jpeg(page: TiffPage, factor: int, index: int) -> Pixels:
+    width, height = page.tilewidth // factor, page.tilelength // factor
+    try:
+        if not (chunk := _chunk_bytes(page, index)):
+            return _EMPTY
+        # With a buffer of the right size, a chunk that claims to be huge is refused unread.
+        return simplejpeg.decode_jpeg(
+            _jpeg_stream(page, chunk), min_width=width, min_height=height, buffer=bytearray(width * height * 3)
+        )
+    except (ValueError, IndexError, OSError) as error:
+        raise DamagedChunkError from error
+
+
+def _decode_any(page: TiffPage, index: int) -> Pixels:
+    planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
+    samples = []
+    try:
+        for at in range(index, len(page.dataoffsets), len(page.dataoffsets) // planes):
+            if not (chunk := _chunk_bytes(page, at)):
+                return _EMPTY
+            decoded = page.decode(chunk, at, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0]
+            samples.append(np.asarray(decoded)[0])
+        return to_rgb(np.concatenate(samples, axis=2), page.bitspersample)
+    # Each codec of imagecodecs has its own RuntimeError.
+    except (ValueError, IndexError, OSError, RuntimeError) as error:
+        raise DamagedChunkError from error
+
+
+def _read_rows(page: TiffPage, index: int) -> Pixels:
+    sample = np.dtype(f"{page.parent.byteorder}u{page.bitspersample // 8}")
+    row_size = page.imagewidth * page.samplesperpixel * sample.itemsize
+    rows = min(_RAW_ROWS, page.imagelength - index * _RAW_ROWS)
+    raw = _file_bytes(page, page.dataoffsets[0] + index * _RAW_ROWS * row_size, rows * row_size)
+    return to_rgb(np.frombuffer(raw, sample).reshape(rows, page.imagewidth, -1), page.bitspersample)

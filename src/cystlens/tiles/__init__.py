@@ -1,0 +1,1 @@
+"""From an open image to the tiles that a network sees."""

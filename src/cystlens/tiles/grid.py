@@ -1,0 +1,67 @@
+"""Where an image's tiles lie."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from cystlens.arrays import Ints
+from cystlens.errors import InputError
+from cystlens.settings import Count, Positive, Settings, Share
+from cystlens.slides.slide import Box, Slide
+
+MAX_TILES = 2_000_000
+
+
+class Tiling(Settings):
+    size: Count = 256  # pixels a side: at `mpp`, or the image's own pixels where there is no `mpp`
+    mpp: Positive | None = 0.5
+    input: Annotated[int, Meta(ge=32, le=2048)] = 128  # pixels a side that the network sees
+    whole_photo: bool = False
+    min_tissue: Share = 0.05
+    stain: Literal["none", "macenko"] = "none"
+    quality_control: bool = True
+
+
+@dataclass(frozen=True)
+class Grid:
+    corners: Ints  # x and y of each tile, at full resolution
+    tile_width: int
+    tile_height: int
+
+    def box(self, index: int) -> Box:
+        x, y = self.corners[index].tolist()
+        return Box(x, y, self.tile_width, self.tile_height)
+
+
+def unknown_scale(slide: Slide) -> InputError:
+    return InputError(
+        f"Cannot tile {slide.path}: the file records no usable pixel size. "
+        "Pass --mpp with the microns per pixel of your scanner or camera, or add an 'mpp' column to the cohort."
+    )
+
+
+def lay_grid(slide: Slide, tiling: Tiling) -> Grid:
+    """Every tile of the image, glass included, row by row."""
+    if tiling.mpp and not slide.mpp:
+        raise unknown_scale(slide)
+    side = max(1, round(tiling.size * tiling.mpp / slide.mpp)) if tiling.mpp and slide.mpp else tiling.size
+    if tiling.whole_photo or (not tiling.mpp and max(slide.width, slide.height) <= side):
+        return Grid(np.zeros((1, 2), np.int64), slide.width, slide.height)
+    if slide.width * slide.height > MAX_TILES * side**2:
+        raise InputError(
+            f"Cannot tile {slide.path}: it would give over the limit of {MAX_TILES:,} tiles. "
+            "Check its microns per pixel, or use larger tiles."
+        )
+    across, down = (_starts(length, side, slide.is_slide) for length in (slide.width, slide.height))
+    return Grid(np.stack(np.meshgrid(across, down), axis=-1).reshape(-1, 2), side, side)
+
+
+def _starts(length: int, side: int, is_slide: bool) -> Ints:
+    if is_slide or length <= side:
+        return np.arange(0, length, side)
+    # A photo's edge cuts through tissue, so its tiles overlap a little rather than hang over it.
+    count = int(np.ceil(length / side - 0.25))
+    starts = np.linspace(0, length - side, count) if count > 1 else np.array([(length - side) / 2])
+    return starts.round().astype(np.int64)

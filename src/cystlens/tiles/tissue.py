@@ -1,0 +1,120 @@
+"""Tell tissue from glass on an overview.
+
+Otsu's threshold splits any image in two: it keeps blood and loses a pale wall, and on an image that is all
+tissue it keeps only the nuclei. So the glass is measured instead, and tissue is whatever absorbs light
+unevenly across the colours, beside some texture.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cystlens.arrays import Flags, Floats, Ints, Pixels
+from cystlens.slides.colour import refuse_unless_brightfield
+from cystlens.slides.slide import Slide
+
+_OVERVIEW_MPP = 4.0
+_OVERVIEW_PIXELS = 16_000_000
+_DENSITY_STEPS = 100  # optical density is held in bytes, as hundredths
+_FAINT_STAIN, _FAINT_DENSITY = 3, 4
+_STRONG_STAIN, _STRONG_DENSITY = 30, 25
+_TEXTURE = 7  # grey levels between neighbouring pixels
+_SPECK_UM2, _SPECK_PIXELS = 600.0, 12
+_BLACK = 35
+_WHITE = (245.0, 245.0, 245.0)
+
+
+@dataclass(frozen=True)
+class Tissue:
+    overview: Pixels
+    mask: Flags
+    glass: Floats  # its colour
+    width: int  # of the image, at full resolution
+    height: int
+
+    @property
+    def fraction(self) -> float:
+        return np.count_nonzero(self.mask) / self.mask.size
+
+    def share_of_tiles(self, mask: Flags, corners: Ints, width: int, height: int) -> Floats:
+        """How much of each tile a mask of the overview covers."""
+        summed = cv2.integral(mask.view(np.uint8))
+        limits = np.array(mask.shape[::-1])
+        scale = limits / (self.width, self.height)
+        start = np.minimum((corners * scale).astype(int), limits - 1)
+        (x0, y0), (x1, y1) = start.T, np.clip(((corners + (width, height)) * scale).round(), start + 1, limits).astype(int).T
+        return (summed[y1, x1] - summed[y0, x1] - summed[y1, x0] + summed[y0, x0]) / ((x1 - x0) * (y1 - y0))
+
+
+def find_tissue(slide: Slide) -> Tissue:
+    downsample = _overview_downsample(slide)
+    overview = slide.overview(downsample)
+    refuse_unless_brightfield(overview, slide.path)
+    grey = np.asarray(cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY), np.uint8)
+    textured = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _square(3)) > _TEXTURE
+    glass = _glass_colour(overview, grey, textured)
+
+    red, green, blue = cv2.split(optical_density(overview, glass))
+    stain = cv2.subtract(cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue))
+    near_texture = cv2.dilate(textured.view(np.uint8), _square(5)).view(bool)
+    absorbing = (green >= _FAINT_DENSITY) & near_texture
+    stained = absorbing & (stain >= _FAINT_STAIN)
+    # Blood and keratin can be perfectly smooth. Both absorb green most, which tinted glass seldom does.
+    stained |= (stain >= _STRONG_STAIN) & (green >= red) & (green >= blue)
+    dark = green >= _STRONG_DENSITY
+    unlit = _wide_areas(cv2.inRange(overview, np.zeros(3), np.full(3, float(_BLACK))) > 0)
+    if slide.is_slide:
+        unlit |= _wide_areas(dark & (stain < _FAINT_STAIN + 2) & ~textured)  # some scanners' canvas is grey
+    else:
+        stained |= dark & near_texture  # under a colour cast, tissue in a photo can be grey
+    # Compression bleaches the thinnest strands, so what is merely darker counts where it joins stained tissue.
+    joined = cv2.morphologyEx((absorbing | stained).view(np.uint8), cv2.MORPH_CLOSE, _square(3)).view(bool)
+    speck = _SPECK_UM2 / (slide.mpp * downsample) ** 2 if slide.mpp else _SPECK_PIXELS
+    mask = pieces_holding(joined & ~unlit, stained, min(speck, grey.size / 100))
+    return Tissue(overview, mask, glass, slide.width, slide.height)
+
+
+def optical_density(pixels: Pixels, glass: Floats) -> Pixels:
+    table = np.log(glass / np.maximum(np.arange(256), 1)[:, None]) * _DENSITY_STEPS
+    return np.asarray(cv2.LUT(pixels, table.clip(0, 255).round().astype(np.uint8)[None]), np.uint8)
+
+
+def pieces_holding(mask: Flags, seeds: Flags, least_area: float) -> Flags:
+    """The connected pieces of the mask that hold at least this area of seeds."""
+    count, labels = cv2.connectedComponents(mask.view(np.uint8))
+    kept = np.zeros(count, np.int64)
+    for top in range(0, len(mask), 256):  # in bands, as bincount copies to 64 bits
+        kept += np.bincount(labels[top : top + 256][seeds[top : top + 256]], minlength=count)
+    kept[0] = 0
+    return (kept >= max(least_area, 1))[labels]
+
+
+def _square(side: int) -> Pixels:
+    return np.ones((side, side), np.uint8)
+
+
+def _overview_downsample(slide: Slide) -> float:
+    wanted = _OVERVIEW_MPP / slide.mpp if slide.mpp else 8 if slide.is_slide else 4
+    wanted = min(2 ** round(np.log2(wanted)), min(slide.width, slide.height) / 96)
+    bound = 2 ** np.ceil(np.log2(slide.width * slide.height / _OVERVIEW_PIXELS) / 2)
+    return float(max(1, int(wanted), bound))
+
+
+def _glass_colour(overview: Pixels, grey: Pixels, textured: Flags) -> Floats:
+    """The colour of the brighter smooth areas, or white where the image shows no glass."""
+    step = max(1, max(grey.shape) // 400)
+    smooth = ~cv2.dilate(textured.view(np.uint8), _square(5)).view(bool)[::step, ::step]
+    colours, shades = overview[::step, ::step][smooth].astype(np.float32), grey[::step, ::step][smooth]
+    pink = colours[:, 1] < 0.87 * np.minimum(colours[:, 0], colours[:, 2] * 1.1)
+    candidates = ~pink & (shades > 110) & (shades >= np.percentile(grey[::step, ::step], 90) - 25)
+    # Pure white is usually unscanned canvas, and the real glass is a little darker.
+    if (scanned := candidates & (shades < 255)).sum() > 0.05 * candidates.sum():
+        candidates = scanned
+    return np.median(colours[candidates], axis=0) if candidates.sum() > 0.01 * smooth.size else np.array(_WHITE)
+
+
+def _wide_areas(mask: Flags) -> Flags:
+    """Wide areas with their fringe: an eyepiece's black ring, or a canvas that was never scanned."""
+    side = min(max(5, min(mask.shape) // 30), 31)
+    return cv2.dilate(cv2.erode(mask.view(np.uint8), _square(side)), _square(side + 10)) > 0
