@@ -30,13 +30,13 @@ def photo_slide(path: Path, tiff: TiffFile | None) -> Slide:
     if tiff:
         refuse_if_truncated(tiff.pages.first, path)
     if tiff and tiff.pages.first.photometric == PHOTOMETRIC.RGB:
-        kind, pixels = "tiff", _decode_rgb_tiff(tiff, path)
+        kind, compression, pixels = "tiff", str(tiff.pages.first.compression), _decode_rgb_tiff(tiff, path)
     else:
-        kind, pixels = _decode_with_pillow(path)
+        kind, compression, pixels = _decode_with_pillow(path)
     height, width = pixels.shape[:2]
     # A camera's dpi describes a print, never the microscope; only TIFF can carry a true scale.
     mpp = tiff_mpp(tiff) if tiff else None
-    return Slide(path=path, format=kind, width=width, height=height, levels=[whole_level(pixels)], mpp=mpp)
+    return Slide(path=path, format=kind, width=width, height=height, levels=[whole_level(pixels)], mpp=mpp, compression=compression)
 
 
 def _decode_rgb_tiff(tiff: TiffFile, path: Path) -> Pixels:
@@ -47,7 +47,7 @@ def _decode_rgb_tiff(tiff: TiffFile, path: Path) -> Pixels:
     return _upright(to_rgb(samples, true_depth(samples)), page.tags.valueof("Orientation"))
 
 
-def _decode_with_pillow(path: Path) -> tuple[str, Pixels]:
+def _decode_with_pillow(path: Path) -> tuple[str, str, Pixels]:
     formats: tuple[str, ...] = _FORMATS
     if path.suffix.lower() in (".heic", ".heif"):
         from pi_heif import register_heif_opener
@@ -78,7 +78,8 @@ def _decode_with_pillow(path: Path) -> tuple[str, Pixels]:
         except (SyntaxError, struct.error, ValueError):
             orientation = None
         bits = 8 if samples.dtype == np.uint8 else true_depth(samples)
-        return str(image.format).lower(), _upright(to_rgb(samples, bits), orientation)
+        compression = str((getattr(image, "quantization", None), getattr(image, "layer", None)))
+        return str(image.format).lower(), compression, _upright(to_rgb(samples, bits), orientation)
 
 
 def _upright(pixels: Pixels, orientation: int | None) -> Pixels:

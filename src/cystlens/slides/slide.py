@@ -57,6 +57,7 @@ class Slide:
     mpp: float | None = None
     mpp_source: str | None = None
     scanner: str | None = None
+    compression: str = ""  # equal for photos that were saved with the same settings
     origin: tuple[int, int] = (0, 0)  # of the scanned area, in OpenSlide's level-0 coordinates
     centre_offset_nm: tuple[float, float] | None = None  # NDPI: from the centre of the glass
     unscanned: Unscanned | None = None

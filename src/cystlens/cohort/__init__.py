@@ -1,0 +1,1 @@
+"""From a table and a folder to patients, cases and folds."""

@@ -1,0 +1,89 @@
+"""A cohort: patients have cases, and cases have images."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Columns(Struct, frozen=True, kw_only=True):
+    """The columns that the user named. The others are found by their usual names."""
+
+    target: str | None = None
+    patient: str | None = None
+    recurrence: str | None = None
+    follow_up: str | None = None
+    start: str | None = None
+    covariates: tuple[str, ...] = ()
+    site: str | None = None
+    split: str | None = None
+    tile_label: str | None = None
+
+
+@dataclass(frozen=True)
+class Image:
+    path: Path
+    mpp: float | None = None
+    annotations: Path | None = None
+    label: str | None = None  # of a tile that was picked and cut beforehand
+    row: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    event: bool
+    time: float | None = None  # to the recurrence, or else to the last visit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    name: str
+    patient: str
+    images: tuple[Image, ...] = ()
+    label: str | None = None
+    outcome: Outcome | None = None
+    covariates: Mapping[str, float | str | None] = field(default_factory=dict)
+    site: str = ""
+    scanner: str = ""
+    split: str = ""
+    row: int | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    # A run refuses to start on "stop". It goes on without what "failed", and exits with 1.
+    severity: Literal["stop", "failed", "note"]
+    message: str
+    row: int | None = None
+
+    def __str__(self) -> str:
+        return f"Row {self.row}: {self.message}" if self.row else self.message
+
+
+@dataclass
+class Cohort:
+    source: Path
+    cases: list[Case] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    left_out: list[tuple[Case, str]] = field(default_factory=list)  # with the reason
+    time_unit: str | None = None
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for case in self.cases for image in case.images]
+
+    @property
+    def patients(self) -> int:
+        return len({case.patient for case in self.cases})
+
+    def class_counts(self) -> dict[str, int]:
+        return dict(sorted(Counter(case.label for case in self.cases if case.label).items()))
+
+    def keep_images(self, wanted: Callable[[Image], bool], reason: str) -> None:
+        """Drop the other images, and for this reason any case that then has none."""
+        cases = [replace(case, images=tuple(filter(wanted, case.images))) for case in self.cases]
+        self.cases = [case for case in cases if case.images]
+        self.left_out += [(case, reason) for case in cases if not case.images]

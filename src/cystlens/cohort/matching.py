@@ -1,0 +1,85 @@
+"""Match the names in a table to the images in a folder."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from cystlens.cohort.table import folded
+from cystlens.errors import InputError, UsageError, some_of
+from cystlens.slides.finding import find_images, image_stem, is_image_name
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return tuple(folded(part) for part in re.split(r"[/\\]", name) if part not in ("", "."))
+
+
+class ImageIndex:
+    def __init__(self, folder: Path) -> None:
+        if not folder.is_dir():
+            raise UsageError(f"{folder} is not a folder. Give --images the folder that holds the slides or photos.")
+        self.folder = folder
+        self.files = find_images(folder)
+        self._by_name: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        self._by_stem: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        self._by_folder: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        for file in self.files:
+            *folders, name = _parts(file.relative_to(folder).as_posix())
+            for start in range(len(folders) + 1):
+                self._by_name[*folders[start:], name].append(file)
+                self._by_stem[*folders[start:], image_stem(name)].append(file)
+                for end in range(start + 1, len(folders) + 1):
+                    self._by_folder[*folders[start:end],].append(file)
+
+    def named(self, cell: str, patient: str = "") -> list[Path]:
+        """The images that a cell names: a file, with or without folders and extension; a folder; or a list."""
+        parts = _parts(cell)
+        if not parts:
+            return []
+        if re.search(r"[/\\]", cell) and is_image_name(parts[-1]) and _is_file(exact := self.folder / cell):
+            return [exact]
+        # A path from another computer still ends in the right folders and name.
+        foreign = re.match(r"[/\\]|[A-Za-z]:|\.\.", cell) or parts[0] == folded(self.folder.resolve().name)
+        for start in range(len(parts) if foreign else 1):
+            if files := self._by_name.get(parts[start:]) or self._by_stem.get(parts[start:]):
+                return [self._only(files, cell, patient)]
+            if files := self._by_folder.get(parts[start:]):
+                return files
+        if len(names := [name.strip() for name in re.split(r"[;,|\n]", cell) if name.strip()]) > 1:
+            found = [self.named(name, patient) for name in names]
+            return [file for files in found for file in files] if all(found) else []
+        # Slides get converted, and tables keep the old extension.
+        files = self._by_stem.get((*parts[:-1], image_stem(parts[-1])))
+        return [self._only(files, cell, patient)] if files else []
+
+    def _only(self, files: list[Path], cell: str, patient: str) -> Path:
+        for narrowed in (
+            files,
+            [file for file in files if folded(patient) in _parts(file.relative_to(self.folder).parent.as_posix())],
+            [file for file in files if cell in (file.name, image_stem(file.name))],
+        ):
+            if len(narrowed) == 1:
+                return narrowed[0]
+        raise InputError(
+            f"'{cell}' could be any of {some_of(file.relative_to(self.folder) for file in files)}. "
+            "Write its folder and extension in the table."
+        )
+
+    def by_owner(self, owners: Iterable[str]) -> dict[str, list[Path]]:
+        """For a table without file names: the images in each owner's folder, or that begin with its id."""
+        known = {folded(owner): owner for owner in owners}
+        owned = defaultdict(list)
+        for file in self.files:
+            *folders, name = _parts(file.relative_to(self.folder).as_posix())
+            # Cut where digits or letters end, so that P1 does not claim P10's images.
+            starts = [name[: cut.end()] for cut in re.finditer(r"\d+|[^\W\d_]+", name)]
+            if key := next((key for key in (*folders, *reversed(starts)) if key in known), None):
+                owned[known[key]].append(file)
+        return owned
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # a name too long for the file system
+        return False

@@ -1,0 +1,262 @@
+"""Build a cohort from a table or from `class/patient/images` folders, collecting every problem on the way."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from cystlens.cohort.cases import Case, Cohort, Columns, Image, Outcome, Problem
+from cystlens.cohort.labels import NO_RECURRENCE, RECURRENCE
+from cystlens.cohort.matching import ImageIndex
+from cystlens.cohort.outcomes import read_covariate, read_outcomes
+from cystlens.cohort.table import Table, read_table
+from cystlens.cohort.values import is_missing, one_spelling, read_numbers
+from cystlens.errors import InputError, UsageError, some_of
+from cystlens.slides.finding import annotations_beside, find_images, is_image_name
+from cystlens.slides.slide import plausible_mpp
+
+Value = TypeVar("Value")
+
+
+def _with_ids(*words: str) -> tuple[str, ...]:
+    return tuple(f"{word}{ending}" for word in words for ending in ("", " id", " no", " number", " code", " name"))
+
+
+PATIENT_NAMES = (*_with_ids("patient", "subject", "participant"), "pid", "mrn", "pt id")
+CASE_NAMES = _with_ids("case", "lesion", "specimen", "accession", "biopsy")
+FILE_NAMES = (
+    *_with_ids("file", "image", "slide", "photo", "wsi"),
+    *("path", "file path", "image path", "slide path", "image file", "slide file", "files", "images", "slides"),
+)
+TARGET_NAMES = ("diagnosis", "label", "class", "target", "dx")
+_SITE_NAMES = ("centre", "center", "hospital", "institution", "laboratory", "lab", "site")
+_SCANNER_NAMES = ("scanner", "camera", "microscope")
+_MPP_NAMES = ("mpp", "microns per pixel", "um per pixel", "µm/px", "um/px")
+_ANNOTATION_NAMES = ("annotations", "annotation", "annotation file")
+_TILE_LABEL_NAMES = ("tile label", "image label")
+
+
+def read_cohort(
+    source: Path,
+    images: Path | None,
+    columns: Columns,
+    *,
+    labelled: bool = True,
+    mpp: float | None = None,
+    time_unit: str | None = None,
+) -> Cohort:
+    """With `images` None, a table's cases have no images. `mpp` overrides the table's and the files' own."""
+    if source.is_dir():
+        if columns.recurrence or columns.site or columns.split:
+            raise UsageError(f"{source} is a folder, which has no columns. List the cases in a table.")
+        return _from_folders(source, mpp)
+    named = (columns.target, columns.patient, columns.recurrence, columns.follow_up, *columns.covariates)
+    table = read_table(source, (*filter(None, named), *PATIENT_NAMES, *CASE_NAMES, *FILE_NAMES, *TARGET_NAMES))
+    cohort = Cohort(source)
+    rows = _identities(table, columns, cohort)
+    unusable: dict[int | None, str] = {}
+    if labelled and columns.recurrence:
+        rows = _with_outcomes(rows, table, columns, time_unit, cohort, unusable)
+    elif labelled:
+        rows = _with_labels(rows, table, columns.target)
+    for name in columns.covariates:
+        values, notes = read_covariate(table, name)
+        cohort.problems += notes
+        rows = [replace(row, covariates={**row.covariates, name: v}) for row, v in zip(rows, values, strict=True)]
+    if images:
+        rows = _with_images(rows, table, ImageIndex(images), columns, mpp, cohort)
+
+    by_case = defaultdict(list)
+    for row in rows:
+        if row.patient:
+            by_case[row.name].append(row)
+    for members in by_case.values():
+        case = _merged(members, cohort.problems)
+        if labelled and not (case.label or case.outcome):
+            reason = unusable.get(case.row, "the label is missing")
+            cohort.problems.append(Problem("note", f"{case.name} is left out: {reason}.", case.row))
+            cohort.left_out.append((case, reason))
+        elif images and not case.images:
+            cohort.left_out.append((case, "no image was found"))
+        else:
+            cohort.cases.append(case)
+    cohort.cases.sort(key=lambda case: (case.patient.casefold(), case.name.casefold()))
+    return cohort
+
+
+def _identities(table: Table, columns: Columns, cohort: Cohort) -> list[Case]:
+    """A case for each row, saying whose it is and where it is from."""
+    case_title = table.find(*CASE_NAMES)
+    patient_title = table.require(columns.patient) if columns.patient else table.find(*PATIENT_NAMES) or case_title
+    if patient_title is None:
+        raise UsageError(
+            f"Cannot tell which column of {table.path} identifies the patient. "
+            f"Name it with --patient; the columns are {some_of(filter(None, table.header), 30)}."
+        )
+    patients = one_spelling(table.column(patient_title))
+    names = [name or patient for name, patient in zip(one_spelling(table.column(case_title)), patients, strict=True)]
+    # Lesions are often numbered within each patient.
+    if len(set(names)) < len(set(zip(patients, names, strict=True))):
+        names = [f"{patient} {name}" for patient, name in zip(patients, names, strict=True)]
+    sites, scanners, splits = (
+        ["" if is_missing(cell) else cell for cell in one_spelling(table.column(title))]
+        for title in (
+            table.require(columns.site) if columns.site else table.find(*_SITE_NAMES),
+            table.find(*_SCANNER_NAMES),
+            table.require(columns.split) if columns.split else None,
+        )
+    )
+    for patient, number, cells in zip(patients, table.numbers, table.rows, strict=True):
+        if not patient:
+            # A lone cell is a footnote, not a case.
+            lone = sum(map(bool, cells)) == 1
+            message = f"'{patient_title}' is empty, so the row is left out. Give the patient on every row."
+            cohort.problems.append(Problem("note" if lone else "failed", message, number))
+    return [
+        Case(name=name, patient=patient, site=site, scanner=scanner, split=split, row=number)
+        for name, patient, site, scanner, split, number in zip(
+            names, patients, sites, scanners, splits, table.numbers, strict=True
+        )
+    ]
+
+
+def _with_labels(rows: list[Case], table: Table, target: str | None) -> list[Case]:
+    title = table.require(target) if target else table.find(*TARGET_NAMES)
+    if title is None:
+        raise UsageError(
+            f"Cannot tell which column of {table.path} holds the diagnosis. "
+            f"Name it with --target; the columns are {some_of(filter(None, table.header), 30)}."
+        )
+    labels = one_spelling(table.column(title))
+    return [replace(row, label=None if is_missing(label) else label) for row, label in zip(rows, labels, strict=True)]
+
+
+def _with_outcomes(
+    rows: list[Case], table: Table, columns: Columns, unit: str | None, cohort: Cohort, unusable: dict[int | None, str]
+) -> list[Case]:
+    outcomes = read_outcomes(table, columns, unit)
+    cohort.problems += outcomes.notes
+    cohort.time_unit = outcomes.unit
+    known = []
+    for row, outcome in zip(rows, outcomes.by_row, strict=True):
+        if isinstance(outcome, Outcome):
+            known.append(replace(row, outcome=outcome, label=RECURRENCE if outcome.event else NO_RECURRENCE))
+        else:
+            known.append(row)
+            unusable[row.row] = outcome
+    return known
+
+
+def _with_images(
+    rows: list[Case], table: Table, index: ImageIndex, columns: Columns, mpp: float | None, cohort: Cohort
+) -> list[Case]:
+    file_title, mpp_title = _file_column(table, index), table.find(*_MPP_NAMES)
+    label_title = table.require(columns.tile_label) if columns.tile_label else table.find(*_TILE_LABEL_NAMES)
+    owned = {} if file_title else index.by_owner(row.name for row in rows if row.name)
+    if not file_title and not owned:
+        owned = index.by_owner(row.patient for row in rows if row.patient)
+    with_images = []
+    for row, name, scale, scale_cell, marks, label in zip(
+        rows,
+        table.column(file_title),
+        read_numbers(table, mpp_title),
+        table.column(mpp_title),
+        table.column(table.find(*_ANNOTATION_NAMES)),
+        one_spelling(table.column(label_title)),
+        strict=True,
+    ):
+        try:
+            files = index.named(name, row.patient) if file_title else owned.get(row.name) or owned.get(row.patient, [])
+            if not files and row.patient and (name or row.label or row.outcome):
+                wanted = f"'{name}'" if name else f"of {row.name}"
+                message = f"No image {wanted} is in {index.folder}. Correct the name, or give the folder with --images."
+                cohort.problems.append(Problem("failed", message, row.row))
+            if not is_missing(scale_cell) and not plausible_mpp(scale):
+                raise InputError(f"'{scale_cell}' is not a usable number of microns per pixel. Correct it or clear it.")
+            images = tuple(
+                Image(file, mpp or scale, _annotations(marks, file, table, index), None if is_missing(label) else label, row.row)
+                for file in files
+            )
+        except InputError as error:
+            cohort.problems.append(Problem("stop", str(error), row.row))
+            images = ()
+        with_images.append(replace(row, images=images))
+    if spare := sorted(set(index.files) - {image.path for row in with_images for image in row.images}):
+        names = some_of(file.relative_to(index.folder) for file in spare)
+        cohort.problems.append(Problem("note", f"{len(spare)} images in {index.folder} are in no row: {names}."))
+    return with_images
+
+
+def _file_column(table: Table, index: ImageIndex) -> str | None:
+    """Of the columns that could name files, the one that names the most."""
+
+    def matches(title: str) -> int:
+        count = 0
+        for cell in table.column(title)[:200]:
+            try:
+                count += bool(index.named(cell))
+            except InputError:
+                count += 1
+        return count
+
+    titles = [title for name in FILE_NAMES if (title := table.find(name))]
+    titles += [title for title in table.header if title and any(map(is_image_name, table.column(title)[:200]))]
+    return max(titles, key=matches, default=None)
+
+
+def _annotations(cell: str, image: Path, table: Table, index: ImageIndex) -> Path | None:
+    if is_missing(cell):
+        return annotations_beside(image)
+    for folder in (table.path.parent, index.folder, image.parent):
+        if (file := folder / cell.replace("\\", "/")).is_file():
+            return file
+    raise InputError(f"The annotation file '{cell}' is neither beside the table nor among the images. Correct the name.")
+
+
+def _merged(rows: Sequence[Case], problems: list[Problem]) -> Case:
+    """One case from its rows. A value given on only some of them holds for all."""
+    first = rows[0]
+
+    def agreed(what: str, values: Iterable[Value]) -> Value | None:
+        given = {value: row.row for value, row in zip(values, rows, strict=True) if value not in (None, "")}
+        if len(given) > 1:
+            message = (
+                f"{first.name} has more than one {what}, in rows {some_of(given.values())}. "
+                "Correct them, or add a 'case' column if they are separate lesions."
+            )
+            problems.append(Problem("stop", message, first.row))
+        return next(iter(given), None)
+
+    return replace(
+        first,
+        images=tuple(sorted({i.path: i for row in rows for i in row.images}.values(), key=lambda i: i.path)),
+        label=agreed("label", (row.label for row in rows)),
+        outcome=agreed("outcome", (row.outcome for row in rows)),
+        covariates={name: agreed(f"'{name}'", (row.covariates[name] for row in rows)) for name in first.covariates},
+        split=agreed("split", (row.split for row in rows)) or "",
+        site=next(filter(None, (row.site for row in rows)), ""),
+        scanner=next(filter(None, (row.scanner for row in rows)), ""),
+    )
+
+
+def _from_folders(root: Path, mpp: float | None) -> Cohort:
+    cohort = Cohort(root)
+    files = {file: file.relative_to(root).parts for file in find_images(root)}
+    if loose := [file.relative_to(root) for file, parts in files.items() if len(parts) < 3]:
+        message = (
+            f"Cannot tell the class and patient of {some_of(loose)}. "
+            f"Lay {root} out as class/patient/images, or list the images in a table."
+        )
+        cohort.problems.append(Problem("stop", message))
+    placed = {file: parts for file, parts in files.items() if len(parts) >= 3}
+    labels, patients = (one_spelling([parts[at] for parts in placed.values()]) for at in (0, 1))
+    images = defaultdict(list)
+    for file, label, patient in zip(placed, labels, patients, strict=True):
+        images[patient, label].append(Image(file, mpp, annotations_beside(file)))
+    lesions = Counter(patient for patient, _ in images)
+    cohort.cases = [
+        Case(name=f"{patient} {label}" if lesions[patient] > 1 else patient, patient=patient, label=label, images=tuple(found))
+        for (patient, label), found in sorted(images.items())
+    ]
+    return cohort

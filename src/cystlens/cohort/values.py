@@ -1,0 +1,105 @@
+"""Numbers, dates and answers as people type them. A whole column settles what one cell leaves open."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from dateutil import parser
+
+from cystlens.cohort.table import Table, folded
+from cystlens.errors import InputError
+
+_MISSING = re.compile(
+    r"[-–—/\\?.]*|n[./ ]?a\.?|#.*[!?a]|nan|null|missing|unknown|unk|lost.*|no (data|info.*|record.*|follow.*)"
+    r"|not (known|available|recorded|applicable|assessed|stated|done|followed.*|sure)"
+)
+_YES = re.compile(r"1([.,]0+)?|y|yes|true|t|x|\+|pos(itive)?|present|event|recurr(ed|ence|ent)|relapsed?|ja|oui|s[ií]|是")
+_NO = re.compile(
+    r"0([.,]0+)?|n|f|false|nil|none|never|neg(ative)?|absent|censored|ned|nein|否|无|(no|not|non|without)\b.*"
+    r"|nonrecurr.*|did not.*|(.*[ -])?free"
+)
+_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d{1,2})?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
+_NUMERIC_DATE = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b.*")
+
+
+def is_missing(cell: str) -> bool:
+    return bool(_MISSING.fullmatch(folded(cell)))
+
+
+def yes_or_no(cell: str) -> bool | None:
+    text = folded(cell)
+    return None if is_missing(text) else True if _YES.fullmatch(text) else False if _NO.fullmatch(text) else None
+
+
+def one_spelling(cells: Sequence[str], preferred: Iterable[str] = ()) -> list[str]:
+    """The cells, with those that differ only in letter case or spacing all spelled the commonest way."""
+    spelling = {folded(name): name for name in preferred}
+    for cell, _ in Counter(cells).most_common():
+        spelling.setdefault(folded(cell), " ".join(cell.split()))
+    return [spelling[folded(cell)] for cell in cells]
+
+
+def read_numbers(table: Table, title: str | None) -> list[float | None]:
+    """None wherever a cell is not a number."""
+    cells = [re.sub(r"(?<=\d)[ '’](?=\d{3})", "", folded(c)).replace("−", "-") for c in table.column(title)]
+    numeric = [cell for cell in cells if _NUMBER.fullmatch(cell) and not _NUMERIC_DATE.fullmatch(cell)]
+    marked = [cell for cell in numeric if re.search("[.,]", cell)]
+    # 1,234 could be either; 0,5 and 1.234,5 show which mark is the decimal one.
+    decimal_marks = {re.findall("[.,]", cell)[-1] for cell in marked if not _GROUPED.fullmatch(cell)}
+    if marked and not decimal_marks:
+        comma_decimals = table.separator == ";"
+        if any("." in cell for cell in marked) if comma_decimals else (
+            table.separator != "," and any("," in cell for cell in marked)
+        ):
+            raise InputError(
+                f"{table.path}, row {table.numbers[cells.index(marked[0])]}: in '{title}', '{marked[0]}' could be "
+                "a decimal or a number of thousands. Save the column without thousands separators, or as Excel."
+            )
+        decimal_marks = {"," if comma_decimals else "."}
+
+    def number(cell: str) -> float | None:
+        for mark in {".", ","} - decimal_marks:
+            if re.match(rf"[-+]?\d{{1,3}}(\{mark}\d{{3}})+(?!\d)", cell):
+                cell = cell.replace(mark, "")
+        cell = cell.replace(",", ".")
+        return float(cell) if cell.count(".") <= 1 and len(cell) < 40 else None
+
+    values = {cell: number(cell) for cell in numeric}
+    return [values.get(cell) for cell in cells]
+
+
+def read_days(table: Table, titles: Sequence[str | None]) -> list[list[float | None]]:
+    """Each column's dates as day numbers, None for other cells. The columns share one order of day and month."""
+    columns = [table.column(title) for title in titles]
+    numeric = [
+        (match, title, row)
+        for title, cells in zip(titles, columns, strict=True)
+        for row, cell in zip(table.numbers, cells, strict=True)
+        if (match := _NUMERIC_DATE.fullmatch(cell))
+    ]
+    day_first, month_first = (any(12 < int(match[at]) <= 31 for match, _, _ in numeric) for at in (1, 2))
+    if day_first == month_first:
+        for match, title, row in numeric:
+            if int(match[1]) != int(match[2]):
+                cause = "the columns mix both orders" if day_first else "no other date settles it"
+                raise InputError(
+                    f"{table.path}, row {row}: in '{title}', '{match[0]}' may have the day or the month first, and "
+                    f"{cause}. Write the dates as 2019-04-03, or save the table as Excel."
+                )
+
+    def day(cell: str) -> float | None:
+        if len(cell) > 40 or _NUMBER.fullmatch(cell) and cell.count(".") < 2:
+            return None
+        order = day_first and bool(_NUMERIC_DATE.fullmatch(cell))
+        try:
+            # Two defaults show whether the cell itself gave the year and month. A missing day is mid-month.
+            first, second = (
+                parser.parse(cell, dayfirst=order, ignoretz=True, default=datetime(2000 + n, 1 + n, 15)) for n in (0, 1)
+            )
+        except (ValueError, ArithmeticError):
+            return None
+        return float(first.toordinal()) if first == second else None
+
+    return [[day(cell) for cell in cells] for cells in columns]

@@ -1,0 +1,1 @@
+"""From tiles to features: encoder records, the runtime and the cache."""

@@ -1,0 +1,1 @@
+"""Architectures, training and export. Only `settings` may be imported without the `train` extra."""

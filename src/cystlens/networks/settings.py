@@ -1,0 +1,60 @@
+"""What a network is and how it is trained, as data."""
+
+import math
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from cystlens.settings import Count, Positive, Settings, Share
+
+Colour = tuple[float, float, float]
+
+
+class EncoderRecord(Struct, frozen=True, kw_only=True):
+    architecture: str  # timm's name, or one of ours
+    weights: str | None  # a Hugging Face repository; None for a network that starts from scratch
+    revision: str = "main"
+    licence: str
+    mean: Colour = (0.485, 0.456, 0.406)
+    deviation: Colour = (0.229, 0.224, 0.225)
+    # "mean" pools the last feature map, "flat" keeps all of it, "stages" takes the mean and deviation of three.
+    pooling: Literal["mean", "flat", "stages"] = "mean"
+    size: int = 224  # the usual input
+    least_size: int = 32
+    precision: Literal["int8", "float32"] = "int8"
+    features: int  # at the usual input
+    giga_macs: float  # multiply-adds per tile at the usual input
+
+
+class Training(Settings):
+    """Dense layers and their training: on top of an encoder's features, or together with the encoder."""
+
+    hidden: tuple[Count, ...] = ()
+    single_output: bool = False  # one sigmoid for two classes, where a paper counts parameters that way
+    optimizer: Literal["adam", "sgd"] = "adam"
+    learning_rate: Positive = 0.001
+    momentum: Share = 0.9  # of SGD
+    schedule: Literal["constant", "cosine"] = "constant"
+    epochs: Count = 10
+    batch: Annotated[int, Meta(ge=2, le=65_536)] = 32
+
+
+class NetworkTraining(Training):
+    frozen_share: Share = 0  # of the epochs, at the start, in which only the dense layers learn
+    z_score: bool = False  # by the training tiles' channel statistics, in place of the encoder's
+
+
+def learning_rates(training: Training, epoch: int) -> tuple[float, float]:
+    """The rates of the dense layers and of the encoder in an epoch, counted from 0."""
+    rate = training.learning_rate
+    if training.schedule == "cosine":
+        rate *= (1 + math.cos(math.pi * epoch / training.epochs)) / 2
+    frozen = isinstance(training, NetworkTraining) and epoch < int(training.frozen_share * training.epochs)
+    return rate, 0.0 if frozen else rate
+
+
+class Epoch(Struct, frozen=True):
+    loss: float
+    accuracy: float
+    held_out_loss: float | None
+    held_out_accuracy: float | None

@@ -1,0 +1,175 @@
+"""The one training loop: seeded, streamed, checkpointed, and on a GPU where there is one."""
+
+import math
+import pickle
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from cystlens.arrays import Floats, Ints
+from cystlens.errors import InputError
+from cystlens.files import written_aside
+from cystlens.networks.architectures import Classifier, Encoder
+from cystlens.networks.settings import EncoderRecord, Epoch, NetworkTraining, Training, learning_rates
+
+CHECKPOINT_SECONDS = 30.0
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+# A larger batch is reached by accumulating gradients.
+_VALUES_AT_ONCE = (64 if DEVICE.type == "cuda" else 16) * 224 * 224 * 3
+_BFLOAT16 = (
+    torch.cuda.is_bf16_supported(including_emulation=False)
+    if DEVICE.type == "cuda"
+    else any(torch.cpu.get_capabilities().get(unit) for unit in ("avx512_bf16", "amx_bf16"))
+)
+
+
+class Examples(Protocol):
+    """Labelled tiles or features."""
+
+    @property
+    def labels(self) -> Ints: ...
+
+    def batches(self, size: int, rng: np.random.Generator | None) -> Iterator[tuple[NDArray[Any], Ints]]:
+        """Shuffled and augmented by `rng`; in order and unchanged without one."""
+
+
+def new_head(features: int, classes: int, training: Training, seed: int) -> Classifier:
+    torch.manual_seed(seed)
+    return Classifier(None, features, classes, training)
+
+
+def new_network(record: EncoderRecord, side: int, classes: int, training: Training, seed: int) -> Classifier:
+    torch.manual_seed(seed)
+    encoder = Encoder(record)
+    return Classifier(encoder, encoder.feature_count(side), classes, training)
+
+
+def fit(
+    network: Classifier,
+    examples: Examples,
+    held_out: Examples | None,
+    training: Training,
+    *,
+    seed: int,
+    checkpoint: Path,
+    advance: Callable[[int], object],
+) -> list[Epoch]:
+    """Train in place, going on from `checkpoint` if it exists. `held_out` is only watched, for the curves."""
+    if isinstance(training, NetworkTraining) and training.z_score:
+        _set_colour_statistics(network, examples, seed)
+    network.to(DEVICE)
+    optimizer = _optimizer(network, training)
+    counts = np.bincount(examples.labels)
+    class_weights = _tensor((counts.sum() / len(counts) / np.maximum(counts, 1)).astype(np.float32))
+    history, step, totals = _resume(checkpoint, network, optimizer)
+    advance(len(history) * len(examples.labels) + int(totals[2]))
+    saved = time.monotonic()
+    for epoch in range(len(history), training.epochs):
+        rates = learning_rates(training, epoch)
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
+        network.train().encoder.requires_grad_(rates[1] > 0)
+        batches = examples.batches(training.batch, np.random.default_rng([seed, epoch]))
+        for inputs, labels in islice(batches, step, None):
+            totals += _step(network, optimizer, inputs, labels, class_weights)
+            step += 1
+            advance(len(labels))
+            if time.monotonic() - saved > CHECKPOINT_SECONDS:
+                state = network.state_dict(), optimizer.state_dict(), msgspec.to_builtins(history), step, totals.tolist()
+                with written_aside(checkpoint) as scratch, scratch.open("wb") as file:
+                    torch.save(state, file)
+                saved = time.monotonic()
+        if not np.isfinite(totals).all():
+            raise InputError(f"Training diverged in epoch {epoch + 1}. Lower the recipe's learning_rate.")
+        watched = _loss_and_accuracy(network, held_out) if held_out else (None, None)
+        history.append(Epoch(float(totals[0] / totals[2]), float(totals[1] / totals[2]), *watched))
+        step, totals = 0, np.zeros(3)
+    return history
+
+
+def predict(network: nn.Module, batches: Iterable[NDArray[Any]]) -> Floats:
+    """Outputs in float32, as the exported graph will compute them."""
+    network.eval()
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        return np.concatenate([network(_tensor(part)).cpu().numpy() for batch in batches for part in _parts(batch)])
+
+
+def seconds_per_example(network: Classifier, example: NDArray[Any], training: Training) -> float:
+    """The cost of one example in an average epoch, measured by spoiling this network with a few steps."""
+    network.to(DEVICE).train()
+    optimizer = _optimizer(network, training)
+    inputs = np.repeat(example[None], min(training.batch, max(2, _VALUES_AT_ONCE // example.size)), axis=0)
+    seconds = {}
+    learning = [learning_rates(training, epoch)[1] > 0 for epoch in range(training.epochs)]
+    for encoder_learns in set(learning):
+        network.encoder.requires_grad_(encoder_learns)
+        for _ in range(3):  # the last is warm
+            start = time.perf_counter()
+            _step(network, optimizer, inputs, np.zeros(len(inputs), np.int64), torch.ones(1, device=DEVICE))
+            seconds[encoder_learns] = (time.perf_counter() - start) / len(inputs)
+    return float(np.mean([seconds[learns] for learns in learning]))
+
+
+def _optimizer(network: Classifier, training: Training) -> torch.optim.Optimizer:
+    groups = [{"params": list(part.parameters())} for part in (network.dense, network.encoder)]
+    if training.optimizer == "sgd":
+        return torch.optim.SGD(groups, training.learning_rate, training.momentum)
+    return torch.optim.Adam(groups, training.learning_rate, fused=True)
+
+
+def _step(
+    network: Classifier, optimizer: torch.optim.Optimizer, inputs: NDArray[Any], labels: Ints, class_weights: Tensor
+) -> Floats:
+    """One update. Returns the summed loss, the number right and the number seen."""
+    totals = np.zeros(3)
+    parts = _parts(inputs)
+    optimizer.zero_grad()
+    for part, truth in zip(parts, _tensor(labels).long().tensor_split(len(parts)), strict=True):
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=_BFLOAT16 and inputs.ndim > 2):
+            logits = network(_tensor(part))
+        losses = nn.functional.cross_entropy(logits.float(), truth, reduction="none")
+        ((losses * class_weights[truth]).sum() / len(labels)).backward()
+        totals += (losses.sum().item(), (logits.argmax(1) == truth).sum().item(), len(truth))
+    optimizer.step()
+    return totals
+
+
+def _loss_and_accuracy(network: Classifier, examples: Examples) -> tuple[float, float]:
+    logits = torch.from_numpy(predict(network, (inputs for inputs, _ in examples.batches(256, None))))
+    truth = torch.from_numpy(examples.labels).long()
+    return nn.functional.cross_entropy(logits, truth).item(), (logits.argmax(1) == truth).float().mean().item()
+
+
+def _set_colour_statistics(network: Classifier, examples: Examples, seed: int) -> None:
+    assert isinstance(network.encoder, Encoder)
+    batches = islice(examples.batches(64, np.random.default_rng(seed)), 8)
+    pixels = np.concatenate([tiles[:, ::4, ::4].reshape(-1, 3) for tiles, _ in batches])
+    network.encoder.mean.copy_(torch.from_numpy(pixels.mean(axis=0)).view(1, 3, 1, 1))
+    network.encoder.deviation.copy_(torch.from_numpy(pixels.std(axis=0).clip(1)).view(1, 3, 1, 1))
+
+
+def _resume(checkpoint: Path, network: Classifier, optimizer: torch.optim.Optimizer) -> tuple[list[Epoch], int, Floats]:
+    try:
+        weights, moments, history, step, totals = torch.load(checkpoint, DEVICE, weights_only=True)
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):  # none yet, or damaged: start afresh
+        return [], 0, np.zeros(3)
+    network.load_state_dict(weights)
+    optimizer.load_state_dict(moments)
+    return msgspec.convert(history, list[Epoch]), step, np.array(totals)
+
+
+def _parts(batch: NDArray[Any]) -> list[NDArray[Any]]:
+    # Batch normalisation needs two examples in every part.
+    return np.array_split(batch, max(1, min(math.ceil(batch.size / _VALUES_AT_ONCE), len(batch) // 2)))
+
+
+def _tensor(array: NDArray[Any]) -> Tensor:
+    return torch.from_numpy(array).to(DEVICE)

@@ -1,0 +1,1 @@
+"""Drawn images that imitate H&E. None of them shows real tissue."""
