@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cystlens.errors import CystlensError, InputError, UsageError
+from cystlens.errors import CystlensError, InputError, UsageError, WriteError
 
 if TYPE_CHECKING:
     from cystlens.workflows.check import check
@@ -20,6 +20,7 @@ __all__ = [
     "CystlensError",
     "InputError",
     "UsageError",
+    "WriteError",
     "check",
     "compare",
     "demo",

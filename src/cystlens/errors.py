@@ -13,6 +13,10 @@ class InputError(CystlensError):
     """A file or a cohort cannot be used."""
 
 
+class WriteError(CystlensError):
+    """An output or the cache cannot be written. Unlike a bad input, this ends the whole run."""
+
+
 class UsageError(CystlensError):
     """The request itself is wrong: an option, a column name, a recipe or a missing extra."""
 

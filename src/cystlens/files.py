@@ -11,7 +11,7 @@ import msgspec
 import platformdirs
 import xxhash
 
-from cystlens.errors import InputError
+from cystlens.errors import WriteError
 
 PathLike = str | os.PathLike[str]
 
@@ -30,7 +30,7 @@ def written_aside(path: Path) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(
+        raise WriteError(
             f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}. "
             "Free some space or choose a folder that you can write to, then run the command again."
         ) from error
@@ -39,6 +39,10 @@ def written_aside(path: Path) -> Iterator[Path]:
 def write_file(path: Path, content: str | bytes) -> None:
     with written_aside(path) as scratch:
         scratch.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
 
 
 def cache_folder() -> Path:

@@ -11,7 +11,9 @@ from cystlens.errors import InputError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_AVAILABLE = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_ASKED = os.environ.get("CYSTLENS_THREADS", "")
+CORES = (_ASKED.isdecimal() and int(_ASKED)) or _AVAILABLE
 # Each open image holds an overview and decoded chunks, so their number bounds memory.
 OPEN_IMAGES = min(CORES, 4)
 

@@ -49,7 +49,11 @@ class Case:
     site: str = ""
     scanner: str = ""
     split: str = ""
-    row: int | None = None
+    rows: tuple[int, ...] = ()  # of the table
+
+    @property
+    def row(self) -> int | None:
+        return self.rows[0] if self.rows else None
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,12 @@ def hold_out(cases: Sequence[Case], share: float, inner: int, seed: int) -> list
     by_class = defaultdict(list)
     for own in _dealing_order(cases, np.arange(len(cases)), seed * 1000):
         by_class[cases[own[0]].label].append(own)
-    test = [index for owners in by_class.values() for own in owners[: max(1, round(share * len(owners)))] for index in own]
+    test = [
+        index
+        for owners in by_class.values()
+        for own in owners[: max(1, round(share * len(owners)))]
+        for index in own
+    ]
     return [_split("test", cases, np.sort(test), inner, seed)]
 
 
@@ -78,9 +83,13 @@ def by_site(cases: Sequence[Case], inner: int, seed: int) -> list[Split]:
     return _each_in_turn(cases, [case.site for case in cases], "site", inner, seed)
 
 
-def _each_in_turn(cases: Sequence[Case], parts: Sequence[str], what: str, inner: int, seed: int) -> list[Split]:
+def _each_in_turn(
+    cases: Sequence[Case], parts: Sequence[str], what: str, inner: int, seed: int
+) -> list[Split]:
     if len(set(filter(None, parts))) < 2:
-        raise UsageError(f"Validation by {what} needs a column with at least two values. Name it with --{what}.")
+        raise UsageError(
+            f"Validation by {what} needs a column with at least two values. Name it with --{what}."
+        )
     if blank := [case.name for case, part in zip(cases, parts, strict=True) if not part]:
         raise InputError(f"The {what} is missing for {some_of(blank)}. Fill it in for every case.")
     seen = defaultdict(set)
@@ -91,12 +100,33 @@ def _each_in_turn(cases: Sequence[Case], parts: Sequence[str], what: str, inner:
             f"These patients have cases in more than one {what}, so they would be on both sides: "
             f"{some_of(shared)}. Give all of a patient's cases the same {what}."
         )
-    return [_split(name, cases, np.flatnonzero(np.array(parts) == name), inner, seed) for name in sorted(set(parts))]
+    return [
+        _split(name, cases, np.flatnonzero(np.array(parts) == name), inner, seed)
+        for name in sorted(set(parts))
+    ]
 
 
 def _split(name: str, cases: Sequence[Case], test: Ints, inner: int, seed: int) -> Split:
     train = np.setdiff1d(np.arange(len(cases)), test)
     return Split(name, train, test, patient_folds(cases, train, inner, seed))
+
+
+def restricted(splits: Sequence[Split], kept: Ints) -> list[Split]:
+    """The same splits of only these cases, so that losing one case moves no other to another fold."""
+
+    def among(positions: Ints) -> Ints:
+        return np.flatnonzero(np.isin(kept, positions))
+
+    return [
+        Split(
+            split.name,
+            among(split.train),
+            among(split.test),
+            [own for fold in split.inner if len(own := among(fold))],
+        )
+        for split in splits
+        if len(among(split.test))
+    ]
 
 
 def refuse_unlearnable(cases: Sequence[Case], splits: Sequence[Split]) -> None:

@@ -16,14 +16,16 @@ MAX_CLASSES = 50
 # With fewer, some fold of a fold would be left without the class.
 MIN_PATIENTS = 3
 _MUST_NOT_MISS = re.compile(
-    r"\b(okcs?|kcot|kc|keratocyst\w*|gorlin|gs|nbccs|cancer|carcinoma|malignant|tumou?r|recurrence|positive)\b"
+    r"\b(okcs?|kcot|kc|keratocyst\w*|gorlin|gs|nbccs|cancer|carcinoma|o?scc|malignant|tumou?r|recurrence|positive)\b"
 )
 _NEGATED = re.compile(r"\b(non?|not|other|ortho\w*|benign)\b")
 
 
 def usual_positives(classes: Iterable[str]) -> tuple[str, ...]:
     words = {name: folded(name).replace("_", " ") for name in classes}
-    found = tuple(name for name, text in words.items() if _MUST_NOT_MISS.search(text) and not _NEGATED.search(text))
+    found = tuple(
+        name for name, text in words.items() if _MUST_NOT_MISS.search(text) and not _NEGATED.search(text)
+    )
     return found if len(found) < len(words) else ()
 
 
@@ -31,7 +33,9 @@ def named_classes(names: Iterable[str], classes: Sequence[str], option: str) -> 
     known = {folded(name): name for name in classes}
     for name in names:
         if folded(name) not in known:
-            raise UsageError(f"{option} names '{name}', which is no class of the cohort. {suggestion(name, classes)}")
+            raise UsageError(
+                f"{option} names '{name}', which is no class of the cohort. {suggestion(name, classes)}"
+            )
     return tuple(known[folded(name)] for name in names)
 
 
@@ -58,17 +62,30 @@ def regroup(cohort: Cohort, groups: Groups, classes: Iterable[str] = ()) -> None
     ]
 
 
-def class_problems(cohort: Cohort) -> list[Problem]:
+def class_problems(cohort: Cohort, expected: Iterable[str] = ()) -> list[Problem]:
     """What makes these classes impossible to train on and validate."""
     counts = cohort.class_counts()
+    if lost := sorted(set(expected) - set(counts)):
+        return [
+            Problem(
+                "stop",
+                f"No case of the class '{lost[0]}' has usable tissue. Look at its images with 'inspect'.",
+            )
+        ]
     if not 2 <= len(counts) <= MAX_CLASSES:
         found = f"only the class '{next(iter(counts))}'" if len(counts) == 1 else f"{len(counts)} classes"
-        return [Problem("stop", f"The usable cases have {found}; a model needs 2 to {MAX_CLASSES}. Check the column.")]
+        return [
+            Problem(
+                "stop", f"The usable cases have {found}; a model needs 2 to {MAX_CLASSES}. Check the column."
+            )
+        ]
     problems = []
     for name, count in counts.items():
         members = [case for case in cohort.cases if case.label == name]
         patients = len({case.patient for case in members})
-        meant = next((other for other in counts if counts[other] > 3 * count and _near_miss(name, other)), None)
+        meant = next(
+            (other for other in counts if counts[other] > 3 * count and _near_miss(name, other)), None
+        )
         hint = f" If it is a misspelling of '{meant}', correct it." if meant else ""
         if patients < MIN_PATIENTS:
             message = (

@@ -17,7 +17,9 @@ def _parts(name: str) -> tuple[str, ...]:
 class ImageIndex:
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
-            raise UsageError(f"{folder} is not a folder. Give --images the folder that holds the slides or photos.")
+            raise UsageError(
+                f"{folder} is not a folder. Give --images the folder that holds the slides or photos."
+            )
         self.folder = folder
         self.files = find_images(folder)
         self._by_name: dict[tuple[str, ...], list[Path]] = defaultdict(list)
@@ -55,7 +57,11 @@ class ImageIndex:
     def _only(self, files: list[Path], cell: str, patient: str) -> Path:
         for narrowed in (
             files,
-            [file for file in files if folded(patient) in _parts(file.relative_to(self.folder).parent.as_posix())],
+            [
+                file
+                for file in files
+                if folded(patient) in _parts(file.relative_to(self.folder).parent.as_posix())
+            ],
             [file for file in files if cell in (file.name, image_stem(file.name))],
         ):
             if len(narrowed) == 1:

@@ -9,7 +9,14 @@ from cystlens.cohort.values import is_missing, one_spelling, read_days, read_num
 from cystlens.errors import UsageError, some_of
 
 DAYS_PER_UNIT = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
-_START_NAMES = ("surgery date", "date of surgery", "operation date", "date of operation", "start date", "start")
+_START_NAMES = (
+    "surgery date",
+    "date of surgery",
+    "operation date",
+    "date of operation",
+    "start date",
+    "start",
+)
 
 
 @dataclass
@@ -25,19 +32,33 @@ def read_outcomes(table: Table, columns: Columns, unit: str | None) -> Outcomes:
     cells, follow_cells = table.column(recurrence), table.column(follow_up)
     answers = [yes_or_no(cell) for cell in cells]
     event_times, follow_times, unit = _times(table, recurrence, follow_up, columns.start, unit)
-    timed = any(time is not None and answer is None for time, answer in zip(event_times, answers, strict=True))
+    timed = any(
+        time is not None and answer is None for time, answer in zip(event_times, answers, strict=True)
+    )
     outcomes = Outcomes([], unit if follow_up else None)
     # In a column of times that never says "none", people leave the cell empty instead.
-    blank_is_none = timed and not any(a is False and t is None for a, t in zip(answers, event_times, strict=True))
+    blank_is_none = timed and not any(
+        a is False and t is None for a, t in zip(answers, event_times, strict=True)
+    )
     if blank_is_none and "" in cells:
-        outcomes.notes.append(Problem("note", f"Empty cells of '{recurrence}' ({cells.count('')}) count as no recurrence."))
+        outcomes.notes.append(
+            Problem("note", f"Empty cells of '{recurrence}' ({cells.count('')}) count as no recurrence.")
+        )
     if timed and not follow_up:
-        message = "Without --follow-up, recurrence is modelled as yes or no, and a short follow-up counts as no."
+        message = (
+            "Without --follow-up, recurrence is modelled as yes or no, and a short follow-up counts as no."
+        )
         outcomes.notes.append(Problem("note", message))
 
-    def outcome(cell: str, answer: bool | None, at: float | None, last_cell: str, last: float | None) -> Outcome | str:
+    def outcome(
+        cell: str, answer: bool | None, at: float | None, last_cell: str, last: float | None
+    ) -> Outcome | str:
         if timed and at is not None:
-            return Outcome(True, at if follow_up else None) if at > 0 else "the time to recurrence is not above zero"
+            return (
+                Outcome(True, at if follow_up else None)
+                if at > 0
+                else "the time to recurrence is not above zero"
+            )
         if answer is None and not (blank_is_none and not cell):
             return "the recurrence is missing" if is_missing(cell) else "the recurrence is not understood"
         if not follow_up:
@@ -59,10 +80,20 @@ def _times(
     start = table.require(start) if start else table.find(*_START_NAMES)
     numbers = [read_numbers(table, title) for title in (recurrence, follow_up)]
     *dates, starts = read_days(table, (recurrence, follow_up, start))
-    dated = [sum(map(bool, days)) > sum(value not in (None, 0, 1) for value in values) for days, values in zip(dates, numbers, strict=True)]
-    stated = {name for name in DAYS_PER_UNIT for title in (recurrence, follow_up) if re.search(rf"(?<![a-z]){name[:-1]}s?(?![a-z])", folded(title or ""))}
+    dated = [
+        sum(map(bool, days)) > sum(value not in (None, 0, 1) for value in values)
+        for days, values in zip(dates, numbers, strict=True)
+    ]
+    stated = {
+        name
+        for name in DAYS_PER_UNIT
+        for title in (recurrence, follow_up)
+        if re.search(rf"(?<![a-z]){name[:-1]}s?(?![a-z])", folded(title or ""))
+    }
     if len(stated) > 1 and not any(dated):
-        raise UsageError(f"'{recurrence}' and '{follow_up}' in {table.path} have different units. Convert one.")
+        raise UsageError(
+            f"'{recurrence}' and '{follow_up}' in {table.path} have different units. Convert one."
+        )
     unit = unit or next(iter(stated), None)
     if not any(dated):
         return numbers[0], numbers[1], unit
@@ -70,11 +101,16 @@ def _times(
         return dates[0], dates[1], None
     if not start:
         raise UsageError(f"{table.path} gives dates. Name the column with the date of surgery with --start.")
-    if unit is None and any(v not in (None, 0, 1) for values, d in zip(numbers, dated, strict=True) if not d for v in values):
+    if unit is None and any(
+        v not in (None, 0, 1) for values, d in zip(numbers, dated, strict=True) if not d for v in values
+    ):
         raise UsageError(f"{table.path} has dates in one column and numbers in the other. Give --time-unit.")
     unit = unit or "months"
     lengths = [
-        [(day - begun) / DAYS_PER_UNIT[unit] if day and begun else None for day, begun in zip(days, starts, strict=True)]
+        [
+            (day - begun) / DAYS_PER_UNIT[unit] if day and begun else None
+            for day, begun in zip(days, starts, strict=True)
+        ]
         if is_dated
         else values
         for days, values, is_dated in zip(dates, numbers, dated, strict=True)
@@ -86,8 +122,19 @@ def read_covariate(table: Table, name: str) -> tuple[list[float | str | None], l
     """Numbers where the column is mostly numbers, else categories. None is missing."""
     title = table.require(name)
     cells, numbers = table.column(title), read_numbers(table, title)
-    words = [cell for cell, number in zip(cells, numbers, strict=True) if number is None and not is_missing(cell)]
+    words = [
+        cell for cell, number in zip(cells, numbers, strict=True) if number is None and not is_missing(cell)
+    ]
     if len(words) > 0.1 * (len(numbers) - numbers.count(None)):
         return [None if is_missing(cell) else cell for cell in one_spelling(cells)], []
     note = f"'{title}' is a column of numbers, so {some_of(dict.fromkeys(words))} count as missing."
     return list(numbers), [Problem("note", note)] if words else []
+
+
+def unit_named(word: str | None) -> str | None:
+    """`Months`, `month` and `m` are all months."""
+    if not word:
+        return None
+    if unit := next((unit for unit in DAYS_PER_UNIT if unit.startswith(folded(word))), None):
+        return unit
+    raise UsageError(f"--time-unit is one of {', '.join(DAYS_PER_UNIT)}, not '{word}'.")

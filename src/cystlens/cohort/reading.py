@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec import structs
+
 from cystlens.cohort.cases import Case, Cohort, Columns, Image, Outcome, Problem
 from cystlens.cohort.labels import NO_RECURRENCE, RECURRENCE
 from cystlens.cohort.matching import ImageIndex
@@ -20,14 +22,26 @@ Value = TypeVar("Value")
 
 
 def _with_ids(*words: str) -> tuple[str, ...]:
-    return tuple(f"{word}{ending}" for word in words for ending in ("", " id", " no", " number", " code", " name"))
+    return tuple(
+        f"{word}{ending}" for word in words for ending in ("", " id", " no", " number", " code", " name")
+    )
 
 
 PATIENT_NAMES = (*_with_ids("patient", "subject", "participant"), "pid", "mrn", "pt id")
 CASE_NAMES = _with_ids("case", "lesion", "specimen", "accession", "biopsy")
 FILE_NAMES = (
     *_with_ids("file", "image", "slide", "photo", "wsi"),
-    *("path", "file path", "image path", "slide path", "image file", "slide file", "files", "images", "slides"),
+    *(
+        "path",
+        "file path",
+        "image path",
+        "slide path",
+        "image file",
+        "slide file",
+        "files",
+        "images",
+        "slides",
+    ),
 )
 TARGET_NAMES = ("diagnosis", "label", "class", "target", "dx")
 _SITE_NAMES = ("centre", "center", "hospital", "institution", "laboratory", "lab", "site")
@@ -45,14 +59,25 @@ def read_cohort(
     labelled: bool = True,
     mpp: float | None = None,
     time_unit: str | None = None,
+    usual: Columns | None = None,
 ) -> Cohort:
-    """With `images` None, a table's cases have no images. `mpp` overrides the table's and the files' own."""
+    """With `images` None, a table's cases have no images. `mpp` overrides the table's and the files' own.
+
+    `usual` holds the patient and target columns of another table, to use if this one has them too.
+    """
     if source.is_dir():
         if columns.recurrence or columns.site or columns.split:
             raise UsageError(f"{source} is a folder, which has no columns. List the cases in a table.")
         return _from_folders(source, mpp)
     named = (columns.target, columns.patient, columns.recurrence, columns.follow_up, *columns.covariates)
-    table = read_table(source, (*filter(None, named), *PATIENT_NAMES, *CASE_NAMES, *FILE_NAMES, *TARGET_NAMES))
+    table = read_table(
+        source, (*filter(None, named), *PATIENT_NAMES, *CASE_NAMES, *FILE_NAMES, *TARGET_NAMES)
+    )
+    if usual:
+        patient, target = (table.find(*filter(None, [name])) for name in (usual.patient, usual.target))
+        columns = structs.replace(
+            columns, patient=columns.patient or patient, target=columns.target or target
+        )
     cohort = Cohort(source)
     rows = _identities(table, columns, cohort)
     unusable: dict[int | None, str] = {}
@@ -63,7 +88,9 @@ def read_cohort(
     for name in columns.covariates:
         values, notes = read_covariate(table, name)
         cohort.problems += notes
-        rows = [replace(row, covariates={**row.covariates, name: v}) for row, v in zip(rows, values, strict=True)]
+        rows = [
+            replace(row, covariates={**row.covariates, name: v}) for row, v in zip(rows, values, strict=True)
+        ]
     if images:
         rows = _with_images(rows, table, ImageIndex(images), columns, mpp, cohort)
 
@@ -88,14 +115,19 @@ def read_cohort(
 def _identities(table: Table, columns: Columns, cohort: Cohort) -> list[Case]:
     """A case for each row, saying whose it is and where it is from."""
     case_title = table.find(*CASE_NAMES)
-    patient_title = table.require(columns.patient) if columns.patient else table.find(*PATIENT_NAMES) or case_title
+    patient_title = (
+        table.require(columns.patient) if columns.patient else table.find(*PATIENT_NAMES) or case_title
+    )
     if patient_title is None:
         raise UsageError(
             f"Cannot tell which column of {table.path} identifies the patient. "
             f"Name it with --patient; the columns are {some_of(filter(None, table.header), 30)}."
         )
     patients = one_spelling(table.column(patient_title))
-    names = [name or patient for name, patient in zip(one_spelling(table.column(case_title)), patients, strict=True)]
+    names = [
+        name or patient
+        for name, patient in zip(one_spelling(table.column(case_title)), patients, strict=True)
+    ]
     # Lesions are often numbered within each patient.
     if len(set(names)) < len(set(zip(patients, names, strict=True))):
         names = [f"{patient} {name}" for patient, name in zip(patients, names, strict=True)]
@@ -114,7 +146,7 @@ def _identities(table: Table, columns: Columns, cohort: Cohort) -> list[Case]:
             message = f"'{patient_title}' is empty, so the row is left out. Give the patient on every row."
             cohort.problems.append(Problem("note" if lone else "failed", message, number))
     return [
-        Case(name=name, patient=patient, site=site, scanner=scanner, split=split, row=number)
+        Case(name=name, patient=patient, site=site, scanner=scanner, split=split, rows=(number,))
         for name, patient, site, scanner, split, number in zip(
             names, patients, sites, scanners, splits, table.numbers, strict=True
         )
@@ -129,11 +161,19 @@ def _with_labels(rows: list[Case], table: Table, target: str | None) -> list[Cas
             f"Name it with --target; the columns are {some_of(filter(None, table.header), 30)}."
         )
     labels = one_spelling(table.column(title))
-    return [replace(row, label=None if is_missing(label) else label) for row, label in zip(rows, labels, strict=True)]
+    return [
+        replace(row, label=None if is_missing(label) else label)
+        for row, label in zip(rows, labels, strict=True)
+    ]
 
 
 def _with_outcomes(
-    rows: list[Case], table: Table, columns: Columns, unit: str | None, cohort: Cohort, unusable: dict[int | None, str]
+    rows: list[Case],
+    table: Table,
+    columns: Columns,
+    unit: str | None,
+    cohort: Cohort,
+    unusable: dict[int | None, str],
 ) -> list[Case]:
     outcomes = read_outcomes(table, columns, unit)
     cohort.problems += outcomes.notes
@@ -167,15 +207,27 @@ def _with_images(
         strict=True,
     ):
         try:
-            files = index.named(name, row.patient) if file_title else owned.get(row.name) or owned.get(row.patient, [])
+            files = (
+                index.named(name, row.patient)
+                if file_title
+                else owned.get(row.name) or owned.get(row.patient, [])
+            )
             if not files and row.patient and (name or row.label or row.outcome):
                 wanted = f"'{name}'" if name else f"of {row.name}"
                 message = f"No image {wanted} is in {index.folder}. Correct the name, or give the folder with --images."
                 cohort.problems.append(Problem("failed", message, row.row))
             if not is_missing(scale_cell) and not plausible_mpp(scale):
-                raise InputError(f"'{scale_cell}' is not a usable number of microns per pixel. Correct it or clear it.")
+                raise InputError(
+                    f"'{scale_cell}' is not a usable number of microns per pixel. Correct it or clear it."
+                )
             images = tuple(
-                Image(file, mpp or scale, _annotations(marks, file, table, index), None if is_missing(label) else label, row.row)
+                Image(
+                    file,
+                    mpp or scale,
+                    _annotations(marks, file, table, index),
+                    None if is_missing(label) else label,
+                    row.row,
+                )
                 for file in files
             )
         except InputError as error:
@@ -184,7 +236,9 @@ def _with_images(
         with_images.append(replace(row, images=images))
     if spare := sorted(set(index.files) - {image.path for row in with_images for image in row.images}):
         names = some_of(file.relative_to(index.folder) for file in spare)
-        cohort.problems.append(Problem("note", f"{len(spare)} images in {index.folder} are in no row: {names}."))
+        cohort.problems.append(
+            Problem("note", f"{len(spare)} images in {index.folder} are in no row: {names}.")
+        )
     return with_images
 
 
@@ -201,7 +255,9 @@ def _file_column(table: Table, index: ImageIndex) -> str | None:
         return count
 
     titles = [title for name in FILE_NAMES if (title := table.find(name))]
-    titles += [title for title in table.header if title and any(map(is_image_name, table.column(title)[:200]))]
+    titles += [
+        title for title in table.header if title and any(map(is_image_name, table.column(title)[:200]))
+    ]
     return max(titles, key=matches, default=None)
 
 
@@ -211,7 +267,9 @@ def _annotations(cell: str, image: Path, table: Table, index: ImageIndex) -> Pat
     for folder in (table.path.parent, index.folder, image.parent):
         if (file := folder / cell.replace("\\", "/")).is_file():
             return file
-    raise InputError(f"The annotation file '{cell}' is neither beside the table nor among the images. Correct the name.")
+    raise InputError(
+        f"The annotation file '{cell}' is neither beside the table nor among the images. Correct the name."
+    )
 
 
 def _merged(rows: Sequence[Case], problems: list[Problem]) -> Case:
@@ -230,10 +288,13 @@ def _merged(rows: Sequence[Case], problems: list[Problem]) -> Case:
 
     return replace(
         first,
+        rows=tuple(number for row in rows for number in row.rows),
         images=tuple(sorted({i.path: i for row in rows for i in row.images}.values(), key=lambda i: i.path)),
         label=agreed("label", (row.label for row in rows)),
         outcome=agreed("outcome", (row.outcome for row in rows)),
-        covariates={name: agreed(f"'{name}'", (row.covariates[name] for row in rows)) for name in first.covariates},
+        covariates={
+            name: agreed(f"'{name}'", (row.covariates[name] for row in rows)) for name in first.covariates
+        },
         split=agreed("split", (row.split for row in rows)) or "",
         site=next(filter(None, (row.site for row in rows)), ""),
         scanner=next(filter(None, (row.scanner for row in rows)), ""),
@@ -256,7 +317,12 @@ def _from_folders(root: Path, mpp: float | None) -> Cohort:
         images[patient, label].append(Image(file, mpp, annotations_beside(file)))
     lesions = Counter(patient for patient, _ in images)
     cohort.cases = [
-        Case(name=f"{patient} {label}" if lesions[patient] > 1 else patient, patient=patient, label=label, images=tuple(found))
+        Case(
+            name=f"{patient} {label}" if lesions[patient] > 1 else patient,
+            patient=patient,
+            label=label,
+            images=tuple(found),
+        )
         for (patient, label), found in sorted(images.items())
     ]
     return cohort

@@ -68,9 +68,13 @@ def read_table(path: Path, expected: Iterable[str] = ()) -> Table:
             raise _too_large(path)
         separator, sheets = ("", _sheets(path)) if path.suffix.lower() in _WORKBOOKS else _delimited(path)
     except OSError as error:
-        raise InputError(f"Cannot open {path}: {error.strerror or error}. Check the name and your access.") from error
+        raise InputError(
+            f"Cannot open {path}: {error.strerror or error}. Check the name and your access."
+        ) from error
     except (CalamineError, csv.Error, ValueError, LookupError) as error:
-        raise InputError(f"Cannot read {path} as a table ({error}). Save it again as CSV or Excel.") from error
+        raise InputError(
+            f"Cannot read {path} as a table ({error}). Save it again as CSV or Excel."
+        ) from error
 
     keys = set(map(column_key, expected))
     filled = [[(number, row) for number, row in enumerate(sheet, 1) if any(row)] for sheet in sheets]

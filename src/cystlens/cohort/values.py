@@ -14,7 +14,9 @@ _MISSING = re.compile(
     r"[-–—/\\?.]*|n[./ ]?a\.?|#.*[!?a]|nan|null|missing|unknown|unk|lost.*|no (data|info.*|record.*|follow.*)"
     r"|not (known|available|recorded|applicable|assessed|stated|done|followed.*|sure)"
 )
-_YES = re.compile(r"1([.,]0+)?|y|yes|true|t|x|\+|pos(itive)?|present|event|recurr(ed|ence|ent)|relapsed?|ja|oui|s[ií]|是")
+_YES = re.compile(
+    r"1([.,]0+)?|y|yes|true|t|x|\+|pos(itive)?|present|event|recurr(ed|ence|ent)|relapsed?|ja|oui|s[ií]|是"
+)
 _NO = re.compile(
     r"0([.,]0+)?|n|f|false|nil|none|never|neg(ative)?|absent|censored|ned|nein|否|无|(no|not|non|without)\b.*"
     r"|nonrecurr.*|did not.*|(.*[ -])?free"
@@ -30,7 +32,9 @@ def is_missing(cell: str) -> bool:
 
 def yes_or_no(cell: str) -> bool | None:
     text = folded(cell)
-    return None if is_missing(text) else True if _YES.fullmatch(text) else False if _NO.fullmatch(text) else None
+    return (
+        None if is_missing(text) else True if _YES.fullmatch(text) else False if _NO.fullmatch(text) else None
+    )
 
 
 def one_spelling(cells: Sequence[str], preferred: Iterable[str] = ()) -> list[str]:
@@ -50,8 +54,10 @@ def read_numbers(table: Table, title: str | None) -> list[float | None]:
     decimal_marks = {re.findall("[.,]", cell)[-1] for cell in marked if not _GROUPED.fullmatch(cell)}
     if marked and not decimal_marks:
         comma_decimals = table.separator == ";"
-        if any("." in cell for cell in marked) if comma_decimals else (
-            table.separator != "," and any("," in cell for cell in marked)
+        if (
+            any("." in cell for cell in marked)
+            if comma_decimals
+            else (table.separator != "," and any("," in cell for cell in marked))
         ):
             raise InputError(
                 f"{table.path}, row {table.numbers[cells.index(marked[0])]}: in '{title}', '{marked[0]}' could be "
@@ -96,10 +102,18 @@ def read_days(table: Table, titles: Sequence[str | None]) -> list[list[float | N
         try:
             # Two defaults show whether the cell itself gave the year and month. A missing day is mid-month.
             first, second = (
-                parser.parse(cell, dayfirst=order, ignoretz=True, default=datetime(2000 + n, 1 + n, 15)) for n in (0, 1)
+                parser.parse(cell, dayfirst=order, ignoretz=True, default=datetime(2000 + n, 1 + n, 15))
+                for n in (0, 1)
             )
         except (ValueError, ArithmeticError):
             return None
         return float(first.toordinal()) if first == second else None
 
     return [[day(cell) for cell in cells] for cells in columns]
+
+
+def as_number(value: float | str | None) -> float | None:
+    """A covariate's value as a number. A column that is mostly words keeps its numbers as text."""
+    if isinstance(value, str):
+        return float(value.replace(",", ".")) if re.fullmatch(r"[-+]?\d{1,15}([.,]\d+)?", value) else None
+    return value

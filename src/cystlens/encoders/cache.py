@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import xxhash
 
-from cystlens.errors import InputError
+from cystlens.errors import WriteError
 from cystlens.files import cache_folder, written_aside
 
 Value = TypeVar("Value")
@@ -58,7 +58,9 @@ class Cache:
             if self.folder.exists():
                 shutil.rmtree(self.folder)
         except OSError as error:
-            raise InputError(f"Cannot clear {self.folder}: {error.strerror}. Stop other runs and try again.") from error
+            raise WriteError(
+                f"Cannot clear {self.folder}: {error.strerror}. Stop other runs and try again."
+            ) from error
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / key

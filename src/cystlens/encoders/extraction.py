@@ -50,14 +50,22 @@ class Extractor:
     encodings: Sequence[Encoding]
 
     def key(self, digest: str, mpp: float | None) -> str:
-        how = [(e.runner.digest, e.select_regions, e.views and (e.views, e.augmentation)) for e in self.encodings]
+        how = [
+            (e.runner.digest, e.select_regions, e.views and (e.views, e.augmentation)) for e in self.encodings
+        ]
         return key_of(PIXELS_VERSION, digest, mpp, self.tiling, how)
+
+    def warm_up(self) -> None:
+        """Compile the graphs in the background, while the first image is being opened."""
+        for encoding in self.encodings:
+            _TILE_THREADS.submit(encoding.runner.compiled)
 
     def cached(self, path: Path, digest: str, mpp: float | None, advance: Advance = float) -> ImageFeatures:
         cache, key = Cache.of("features"), self.key(digest, mpp)
         if found := cache.read(key, ImageFeatures):
             advance(1)
             return found
+        self.warm_up()
         with open_slide(path, mpp) as slide:
             features = self.extract(slide, find_tissue(slide), advance, seed=int(digest[:8], 16))
         cache.write(key, features)
@@ -80,7 +88,11 @@ class Extractor:
                 for encoding in self.encodings:
                     views = [network_view(slide, box, tile, layout.stain, encoding.select_regions)]
                     for view in range(encoding.views):
-                        views.append(augmented(views[0], encoding.augmentation, np.random.default_rng([seed, index, view])))
+                        views.append(
+                            augmented(
+                                views[0], encoding.augmentation, np.random.default_rng([seed, index, view])
+                            )
+                        )
                     by_encoding.append(np.array([encoding.runner(view) for view in views]))
                 encoded.append(by_encoding)
             advance(len(run) / len(candidates))

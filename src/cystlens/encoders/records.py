@@ -77,7 +77,9 @@ ENCODERS = {
     ),
     "vgg16": _VGG16,
     "vgg16-flat": replace(_VGG16, pooling="flat", features=25_088),
-    "vgg19": replace(_VGG16, architecture="vgg19", weights="timm/vgg19.tv_in1k", revision="main", giga_macs=19.5),
+    "vgg19": replace(
+        _VGG16, architecture="vgg19", weights="timm/vgg19.tv_in1k", revision="main", giga_macs=19.5
+    ),
     "pc-relieff": _SMALL,
     "standard-cnn": replace(_SMALL, architecture="standard-cnn", features=512, giga_macs=0.079),
 }
@@ -90,5 +92,7 @@ def encoder_record(name: str, side: int | None = None, *, frozen: bool = False) 
     if side and side < record.least_size:
         raise UsageError(f"The encoder {name} needs an input of at least {record.least_size} px, not {side}.")
     if frozen and not record.weights:
-        raise UsageError(f"The encoder {name} has no pretrained weights. Use it in a recipe that trains its network.")
+        raise UsageError(
+            f"The encoder {name} has no pretrained weights. Use it in a recipe that trains its network."
+        )
     return record

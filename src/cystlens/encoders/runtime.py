@@ -63,6 +63,10 @@ def _compile(graph: Graph) -> Any:
     try:
         # Only the ONNX reader: a model file must not choose among the others.
         reader = openvino.frontend.FrontEndManager().load_by_framework("onnx")
-        return openvino.Core().compile_model(reader.convert(reader.load(BytesIO(graph.onnx))), "CPU", settings)
+        return openvino.Core().compile_model(
+            reader.convert(reader.load(BytesIO(graph.onnx))), "CPU", settings
+        )
     except Exception as error:  # the reader's errors share no narrower base
-        raise InputError("Cannot run the encoder's graph: it is damaged, or needs a newer cystlens.") from error
+        raise InputError(
+            "Cannot run the encoder's graph: it is damaged, or needs a newer cystlens."
+        ) from error

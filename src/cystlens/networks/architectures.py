@@ -22,14 +22,23 @@ def _convolutions(*widths: int) -> list[nn.Module]:
 
 def _body(record: EncoderRecord, pretrained: bool) -> nn.Module:
     if record.architecture == "pc-relieff":
-        separable = nn.Conv2d(128, 128, 3, padding=1, groups=128), nn.ReLU(), nn.Conv2d(128, 256, 1), nn.ReLU()
+        separable = (
+            nn.Conv2d(128, 128, 3, padding=1, groups=128),
+            nn.ReLU(),
+            nn.Conv2d(128, 256, 1),
+            nn.ReLU(),
+        )
         return nn.Sequential(*_convolutions(32, 64, 128), *separable)
     if record.architecture == "standard-cnn":
         return nn.Sequential(*_convolutions(32, 64, 128, 256, 512))
     source = {"file": str(download_weights(record))} if pretrained else None
     stages = {"out_indices": (1, 2, 3)} if record.pooling == "stages" else {"out_indices": (-1,)}
     return timm.create_model(
-        record.architecture, pretrained=pretrained, pretrained_cfg_overlay=source, features_only=True, **stages
+        record.architecture,
+        pretrained=pretrained,
+        pretrained_cfg_overlay=source,
+        features_only=True,
+        **stages,
     )
 
 
@@ -60,7 +69,9 @@ class Encoder(nn.Module):
 
     def feature_count(self, side: int) -> int:
         with torch.no_grad():
-            return self.eval()(torch.zeros(1, side, side, 3, dtype=torch.uint8, device=self.mean.device)).shape[1]
+            return self.eval()(
+                torch.zeros(1, side, side, 3, dtype=torch.uint8, device=self.mean.device)
+            ).shape[1]
 
 
 class Classifier(nn.Module):
@@ -70,7 +81,9 @@ class Classifier(nn.Module):
         super().__init__()
         outputs = 1 if training.single_output and classes == 2 else classes
         self.encoder = encoder or nn.Identity()
-        self.dense = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise((features, *training.hidden, outputs)))
+        self.dense = nn.ModuleList(
+            nn.Linear(*sizes) for sizes in pairwise((features, *training.hidden, outputs))
+        )
 
     def forward(self, inputs: Tensor) -> Tensor:
         values = self.encoder(inputs)

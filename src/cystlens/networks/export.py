@@ -60,7 +60,15 @@ def quantised(graph: bytes, side: int) -> bytes:
 def _serialised(model: onnx.ModelProto) -> bytes:
     # The exporter notes each node's source file, which would mail this computer's paths along with a model.
     graph = model.graph
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+    for part in (
+        model,
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     return model.SerializeToString()

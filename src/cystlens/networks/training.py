@@ -83,7 +83,13 @@ def fit(
             step += 1
             advance(len(labels))
             if time.monotonic() - saved > CHECKPOINT_SECONDS:
-                state = network.state_dict(), optimizer.state_dict(), msgspec.to_builtins(history), step, totals.tolist()
+                state = (
+                    network.state_dict(),
+                    optimizer.state_dict(),
+                    msgspec.to_builtins(history),
+                    step,
+                    totals.tolist(),
+                )
                 with written_aside(checkpoint) as scratch, scratch.open("wb") as file:
                     torch.save(state, file)
                 saved = time.monotonic()
@@ -99,7 +105,9 @@ def predict(network: nn.Module, batches: Iterable[NDArray[Any]]) -> Floats:
     """Outputs in float32, as the exported graph will compute them."""
     network.eval()
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        return np.concatenate([network(_tensor(part)).cpu().numpy() for batch in batches for part in _parts(batch)])
+        return np.concatenate(
+            [network(_tensor(part)).cpu().numpy() for batch in batches for part in _parts(batch)]
+        )
 
 
 def seconds_per_example(network: Classifier, example: NDArray[Any], training: Training) -> float:
@@ -126,7 +134,11 @@ def _optimizer(network: Classifier, training: Training) -> torch.optim.Optimizer
 
 
 def _step(
-    network: Classifier, optimizer: torch.optim.Optimizer, inputs: NDArray[Any], labels: Ints, class_weights: Tensor
+    network: Classifier,
+    optimizer: torch.optim.Optimizer,
+    inputs: NDArray[Any],
+    labels: Ints,
+    class_weights: Tensor,
 ) -> Floats:
     """One update. Returns the summed loss, the number right and the number seen."""
     totals = np.zeros(3)
@@ -145,7 +157,9 @@ def _step(
 def _loss_and_accuracy(network: Classifier, examples: Examples) -> tuple[float, float]:
     logits = torch.from_numpy(predict(network, (inputs for inputs, _ in examples.batches(256, None))))
     truth = torch.from_numpy(examples.labels).long()
-    return nn.functional.cross_entropy(logits, truth).item(), (logits.argmax(1) == truth).float().mean().item()
+    return nn.functional.cross_entropy(logits, truth).item(), (
+        logits.argmax(1) == truth
+    ).float().mean().item()
 
 
 def _set_colour_statistics(network: Classifier, examples: Examples, seed: int) -> None:
@@ -156,7 +170,9 @@ def _set_colour_statistics(network: Classifier, examples: Examples, seed: int) -
     network.encoder.deviation.copy_(torch.from_numpy(pixels.std(axis=0).clip(1)).view(1, 3, 1, 1))
 
 
-def _resume(checkpoint: Path, network: Classifier, optimizer: torch.optim.Optimizer) -> tuple[list[Epoch], int, Floats]:
+def _resume(
+    checkpoint: Path, network: Classifier, optimizer: torch.optim.Optimizer
+) -> tuple[list[Epoch], int, Floats]:
     try:
         weights, moments, history, step, totals = torch.load(checkpoint, DEVICE, weights_only=True)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):  # none yet, or damaged: start afresh

@@ -60,7 +60,9 @@ class ChunkedLevel:
         for y in range(top - top % self.chunk_height, bottom, self.chunk_height):
             for x in range(left - left % self.chunk_width, right, self.chunk_width):
                 try:
-                    chunk = self.cache.get(self.decode, y // self.chunk_height * columns + x // self.chunk_width)
+                    chunk = self.cache.get(
+                        self.decode, y // self.chunk_height * columns + x // self.chunk_width
+                    )
                 except DamagedChunkError:
                     intact = False
                     continue
@@ -73,5 +75,10 @@ class ChunkedLevel:
 def whole_level(pixels: Pixels) -> ChunkedLevel:
     height, width = pixels.shape[:2]
     return ChunkedLevel(
-        downsample=1, width=width, height=height, chunk_width=width, chunk_height=height, decode=lambda _: pixels
+        downsample=1,
+        width=width,
+        height=height,
+        chunk_width=width,
+        chunk_height=height,
+        decode=lambda _: pixels,
     )

@@ -13,7 +13,9 @@ _CAMERA_DEPTHS = (8, 10, 12, 14, 16)
 
 
 def not_brightfield(path: Path, kind: str) -> InputError:
-    return InputError(f"Cannot use {path}: it is a {kind} image. cystlens needs H&E in colour, by brightfield.")
+    return InputError(
+        f"Cannot use {path}: it is a {kind} image. cystlens needs H&E in colour, by brightfield."
+    )
 
 
 def true_depth(samples: NDArray[Any]) -> int:

@@ -23,7 +23,9 @@ def dicom_series(paths: Iterable[Path]) -> list[list[Path]]:
     series: dict[object, list[Path]] = {}
     for path in sorted(paths):
         try:
-            uid = dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]).SeriesInstanceUID
+            uid = dcmread(
+                path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]
+            ).SeriesInstanceUID
         except (InvalidDicomError, AttributeError, EOFError, OSError):
             uid = path
         series.setdefault((path.parent, uid), []).append(path)

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 ANNOTATION_SUFFIXES = (".geojson", ".ndpa", ".xml", ".json")
@@ -45,6 +46,19 @@ def find_images(folder: Path) -> list[Path]:
     return one_per_slide(sorted(found))
 
 
+def telling_names(paths: Sequence[Path]) -> list[str]:
+    """Each path's bare name, or with as much of its extension and folders as tells it from the others."""
+    parts = [Path(os.path.abspath(path)).parts[1:] or ("root",) for path in paths]  # noqa: PTH100, as links keep their names
+    names = [image_stem(own[-1]) for own in parts]
+    for depth in range(1, max(map(len, parts), default=0) + 1):
+        counts = Counter(name.casefold() for name in names)
+        names = [
+            name if counts[name.casefold()] == 1 else "_".join(own[-depth:])
+            for name, own in zip(names, parts, strict=True)
+        ]
+    return names
+
+
 def annotations_beside(image: Path) -> Path | None:
     """`slide.geojson`, `slide.svs.xml` and the like."""
     candidates = (
@@ -62,4 +76,6 @@ def _holds_drawings(file: Path) -> bool:
         return True
     with file.open("rb") as opened:
         start = opened.read(4096).replace(b"\x00", b"")
-    return not start.strip() or bool(re.search(rb'(?i)<(ASAP_)?Annotations|"(Feature|geometry|coordinates)', start))
+    return not start.strip() or bool(
+        re.search(rb'(?i)<(ASAP_)?Annotations|"(Feature|geometry|coordinates)', start)
+    )

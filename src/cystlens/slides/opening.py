@@ -8,6 +8,7 @@ from pathlib import Path
 from openslide import OpenSlide, OpenSlideError
 from PIL import UnidentifiedImageError
 
+from cystlens.crashes import noted_as_open
 from cystlens.errors import InputError, UsageError
 from cystlens.slides.photo import photo_slide
 from cystlens.slides.scanners import scanner_slide
@@ -52,6 +53,7 @@ def open_slide(path: Path, mpp: float | None = None) -> Slide:
     if not magic:
         raise InputError(f"Cannot read {path}: the file is empty. Copy it again from its source.")
     with ExitStack() as resources:
+        resources.enter_context(noted_as_open(path))
         try:
             slide = _open(path, magic in _TIFF_MAGIC, resources)
         except UnidentifiedImageError as error:

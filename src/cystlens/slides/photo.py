@@ -23,7 +23,15 @@ MAX_PHOTO_PIXELS = 2 * (Image.MAX_IMAGE_PIXELS or 0)
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 _PNG_DEPTH_AT = 24
 # EXIF orientation: (mirror first, quarter turns anticlockwise)
-_UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+_UPRIGHT = {
+    2: (True, 0),
+    3: (False, 2),
+    4: (True, 2),
+    5: (True, 1),
+    6: (False, 3),
+    7: (True, 3),
+    8: (False, 1),
+}
 
 
 def photo_slide(path: Path, tiff: TiffFile | None) -> Slide:
@@ -36,14 +44,24 @@ def photo_slide(path: Path, tiff: TiffFile | None) -> Slide:
     height, width = pixels.shape[:2]
     # A camera's dpi describes a print, never the microscope; only TIFF can carry a true scale.
     mpp = tiff_mpp(tiff) if tiff else None
-    return Slide(path=path, format=kind, width=width, height=height, levels=[whole_level(pixels)], mpp=mpp, compression=compression)
+    return Slide(
+        path=path,
+        format=kind,
+        width=width,
+        height=height,
+        levels=[whole_level(pixels)],
+        mpp=mpp,
+        compression=compression,
+    )
 
 
 def _decode_rgb_tiff(tiff: TiffFile, path: Path) -> Pixels:
     page = tiff.pages.first
     samples = np.moveaxis(page.asarray(), page.axes.index("S"), -1)
     if samples.dtype not in (np.uint8, np.uint16):
-        raise InputError(f"Cannot read {path}: its samples are {samples.dtype}. Save it as 8-bit or 16-bit RGB.")
+        raise InputError(
+            f"Cannot read {path}: its samples are {samples.dtype}. Save it as 8-bit or 16-bit RGB."
+        )
     return _upright(to_rgb(samples, true_depth(samples)), page.tags.valueof("Orientation"))
 
 

@@ -58,7 +58,10 @@ class _OpenSlideLevel:
         self.downsample: float = handle.slide.level_downsamples[index]
 
     def read(self, box: Box) -> tuple[Pixels, bool]:
-        x, y = self._origin[0] + round(box.x * self.downsample), self._origin[1] + round(box.y * self.downsample)
+        x, y = (
+            self._origin[0] + round(box.x * self.downsample),
+            self._origin[1] + round(box.y * self.downsample),
+        )
         return self._handle.read((x, y), self._index, (box.width, box.height))
 
 

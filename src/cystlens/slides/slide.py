@@ -15,6 +15,7 @@ from cystlens.errors import InputError
 # A level this much coarser than asked is far cheaper than the next finer one and loses next to nothing.
 LEVEL_TOLERANCE = 1.06
 PLAUSIBLE_MPP = (0.05, 20.0)
+SYNTHETIC = "Synthetic image drawn by cystlens"  # its description, and then its scanner
 SLIDE_PIXELS = 100_000_000
 MAX_DAMAGED_SHARE = 0.05
 _BLOCK_WIDTH, _BLOCK_HEIGHT = 4096, 512

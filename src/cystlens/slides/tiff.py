@@ -9,7 +9,7 @@ from tifffile import PHOTOMETRIC, RESUNIT, TiffFile, TiffPage
 from cystlens.errors import InputError
 from cystlens.slides.chunks import ChunkCache, ChunkedLevel
 from cystlens.slides.colour import not_brightfield
-from cystlens.slides.slide import SLIDE_PIXELS, Slide, plausible_mpp
+from cystlens.slides.slide import SLIDE_PIXELS, SYNTHETIC, Slide, plausible_mpp
 from cystlens.slides.tiff_levels import (
     codec_level,
     decodes_directly,
@@ -60,7 +60,9 @@ def tiff_slide(tiff: TiffFile, path: Path, resources: ExitStack) -> Slide:
         refuse_if_truncated(page, path)
         downsample = level_downsample(base, page)
         direct = decodes_directly(page)
-        levels += jpeg_levels(page, downsample, cache) if direct else [codec_level(page, downsample, cache, path)]
+        levels += (
+            jpeg_levels(page, downsample, cache) if direct else [codec_level(page, downsample, cache, path)]
+        )
     planes = {"plane": "the first of several"} if "Z" in tiff.series[0].axes else {}
     return Slide(
         path=path,
@@ -70,6 +72,7 @@ def tiff_slide(tiff: TiffFile, path: Path, resources: ExitStack) -> Slide:
         levels=sorted(levels, key=lambda level: level.downsample),
         scanned=len(pages) > 1,
         mpp=tiff_mpp(tiff),
+        scanner=SYNTHETIC if base.description == SYNTHETIC else None,
         unscanned=unscanned_chunks(base),
         details=planes,
     )

@@ -72,7 +72,9 @@ def jpeg_levels(page: TiffPage, downsample: float, cache: ChunkCache) -> list[Ch
 
 def codec_level(page: TiffPage, downsample: float, cache: ChunkCache, path: Path) -> ChunkedLevel:
     """The page in any codec that imagecodecs knows, in tiles or in strips."""
-    width, height = (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
+    width, height = (
+        (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
+    )
     decode = partial(_decode_any, page)
     if page.is_final and page.planarconfig == PLANARCONFIG.CONTIG and not page.is_tiled:
         height, decode = _RAW_ROWS, partial(_read_rows, page)
@@ -118,7 +120,10 @@ def _decode_jpeg(page: TiffPage, factor: int, index: int) -> Pixels:
             return _EMPTY
         # With a buffer of the right size, a chunk that claims to be huge is refused unread.
         return simplejpeg.decode_jpeg(
-            _jpeg_stream(page, chunk), min_width=width, min_height=height, buffer=bytearray(width * height * 3)
+            _jpeg_stream(page, chunk),
+            min_width=width,
+            min_height=height,
+            buffer=bytearray(width * height * 3),
         )
     except (ValueError, IndexError, OSError) as error:
         raise DamagedChunkError from error

@@ -9,6 +9,7 @@ import tifffile
 
 from cystlens.arrays import Floats, Pixels
 from cystlens.files import written_aside
+from cystlens.slides.slide import SYNTHETIC
 from cystlens.synthetic.dyes import dyed, noise
 
 MPP = 1.0
@@ -43,11 +44,15 @@ def draw_wall(
     x, y = np.arange(width), np.arange(height, dtype=np.float32)[:, None]
     surface = height * rng.uniform(0.28, 0.36) + 45 * wave(400) + lining.palisaded * 3 * np.sin(x / 3.5)
     smooth_surface = cv2.blur(surface[None], (45, 1))[0]
-    base = smooth_surface + np.maximum(25, lining.thickness * rng.uniform(0.85, 1.15) + lining.unevenness * wave(50))
+    base = smooth_surface + np.maximum(
+        25, lining.thickness * rng.uniform(0.85, 1.15) + lining.unevenness * wave(50)
+    )
     bottom = base + height * rng.uniform(0.25, 0.35) + 30 * wave(200)
     within = (x > 60 + 20 * noise(rng, 2, height, 1, 80)[:, :1]) & (x < width - 60)
     stroma, epithelium = within & (y >= base) & (y < bottom), within & (y >= surface) & (y < base)
-    flakes = within & (y < surface) & (y > surface - lining.keratin) & (noise(rng, width, height, 60, 3) > -0.2)
+    flakes = (
+        within & (y < surface) & (y > surface - lining.keratin) & (noise(rng, width, height, 60, 3) > -0.2)
+    )
     fibres = 0.42 + 0.13 * noise(rng, width, height, 28, 3) + 0.06 * noise(rng, width, height, 90, 90)
     eosin = (stroma * fibres.clip(0.05) + epithelium * 0.5 + flakes * 0.75).astype(np.float32)
     eosin += lining.palisaded * 0.4 * (epithelium & (y < surface + 7))
@@ -57,7 +62,9 @@ def draw_wall(
     def nuclei(xs: Floats, ys: Floats, radii: tuple[float, float], tilt: float, darkness: float) -> None:
         for at in zip(xs.tolist(), ys.tolist(), strict=True):
             size = 2 * np.array(radii) * rng.uniform(0.8, 1.2)
-            cv2.ellipse(haematoxylin, (at, size.tolist(), rng.normal(0, tilt)), darkness * rng.uniform(0.8, 1.2), -1)
+            cv2.ellipse(
+                haematoxylin, (at, size.tolist(), rng.normal(0, tilt)), darkness * rng.uniform(0.8, 1.2), -1
+            )
 
     def scattered(top: Floats, under: Floats, density: float) -> tuple[Floats, Floats]:
         xs = rng.integers(90, width - 62, int(density * (under - top).sum() / 1000))
@@ -71,13 +78,17 @@ def draw_wall(
         nuclei(row.astype(float), base[row] - 9, (2.3, 7), 4, 1.7)
     for _ in range(daughter_cysts):
         column = int(rng.uniform(150, width - 150))
-        centre, radius = (column, int(rng.uniform(base[column] + 60, bottom[column] - 50))), int(rng.uniform(25, 40))
+        centre, radius = (
+            (column, int(rng.uniform(base[column] + 60, bottom[column] - 50))),
+            int(rng.uniform(25, 40)),
+        )
         cv2.circle(haematoxylin, centre, radius, 1.2, 12)
         cv2.circle(eosin, centre, radius - 6, 0.95, -1)
 
     grain = 1 + 0.08 * noise(rng, width, height, 2, 2)
     amounts = (
-        np.asarray(cv2.GaussianBlur(dye, (3, 3), 0.6)) * grain * rng.uniform(0.8, 1.2) for dye in (haematoxylin, eosin)
+        np.asarray(cv2.GaussianBlur(dye, (3, 3), 0.6)) * grain * rng.uniform(0.8, 1.2)
+        for dye in (haematoxylin, eosin)
     )
     picture = dyed(next(amounts), next(amounts), rng.uniform(238, 248) * rng.uniform(0.99, 1, 3))
     along = x[80:-60:16]
@@ -97,6 +108,6 @@ def write_pyramid(path: Path, pixels: Pixels, mpp: float) -> None:
                 subfiletype=int(factor > 1),
                 resolution=(1e4 / (mpp * factor),) * 2,
                 resolutionunit="CENTIMETER",
-                description="Synthetic image drawn by cystlens",
+                description=SYNTHETIC,
                 metadata=None,
             )

@@ -32,7 +32,9 @@ def matching_pairs(first: Sequence[bytes], second: Sequence[bytes]) -> Iterator[
         found = np.zeros((len(block), len(second)), bool)
         for turned in (block, block.transpose(0, 2, 1)):
             for flip in (1, mirror, mirror[:, None], mirror * mirror[:, None]):
-                found |= (turned * flip).reshape(len(block), -1) @ others.T >= _SIDE**2 - 2 * _MAX_DIFFERENT_BITS
+                found |= (turned * flip).reshape(
+                    len(block), -1
+                ) @ others.T >= _SIDE**2 - 2 * _MAX_DIFFERENT_BITS
         yield from ((start + row, column) for row, column in np.argwhere(found).tolist())
 
 

@@ -12,12 +12,13 @@ from cystlens.settings import Count, Positive, Settings, Share
 from cystlens.slides.slide import Box, Slide
 
 MAX_TILES = 2_000_000
+MAX_INPUT = 2048
 
 
 class Tiling(Settings):
     size: Count = 256  # pixels a side: at `mpp`, or the image's own pixels where there is no `mpp`
     mpp: Positive | None = 0.5
-    input: Annotated[int, Meta(ge=32, le=2048)] = 128  # pixels a side that the network sees
+    input: Annotated[int, Meta(ge=32, le=MAX_INPUT)] = 128  # pixels a side that the network sees
     whole_photo: bool = False
     min_tissue: Share = 0.05
     stain: Literal["none", "macenko"] = "none"

@@ -2,9 +2,6 @@
 
 from enum import IntEnum
 
-import cv2
-import numpy as np
-
 from cystlens.arrays import Pixels
 
 

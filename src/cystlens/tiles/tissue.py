@@ -43,7 +43,10 @@ class Tissue:
         limits = np.array(mask.shape[::-1])
         scale = limits / (self.width, self.height)
         start = np.minimum((corners * scale).astype(int), limits - 1)
-        (x0, y0), (x1, y1) = start.T, np.clip(((corners + (width, height)) * scale).round(), start + 1, limits).astype(int).T
+        (x0, y0), (x1, y1) = (
+            start.T,
+            np.clip(((corners + (width, height)) * scale).round(), start + 1, limits).astype(int).T,
+        )
         return (summed[y1, x1] - summed[y0, x1] - summed[y1, x0] + summed[y0, x0]) / ((x1 - x0) * (y1 - y0))
 
 
@@ -111,7 +114,9 @@ def _glass_colour(overview: Pixels, grey: Pixels, textured: Flags) -> Floats:
     # Pure white is usually unscanned canvas, and the real glass is a little darker.
     if (scanned := candidates & (shades < 255)).sum() > 0.05 * candidates.sum():
         candidates = scanned
-    return np.median(colours[candidates], axis=0) if candidates.sum() > 0.01 * smooth.size else np.array(_WHITE)
+    return (
+        np.median(colours[candidates], axis=0) if candidates.sum() > 0.01 * smooth.size else np.array(_WHITE)
+    )
 
 
 def _wide_areas(mask: Flags) -> Flags:

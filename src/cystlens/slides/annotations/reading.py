@@ -38,7 +38,15 @@ def read_annotations(path: Path) -> Annotations:
         return Annotations(path, kind, frame, [region for region in regions if region.shape.area > 0])
     except OSError as error:
         raise InputError(f"Cannot open {path}: {error.strerror}. Check the name and your access.") from error
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, ParseError, ShapelyError) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        ParseError,
+        ShapelyError,
+    ) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(
             f"Cannot read the annotations in {path}: the file is malformed ({cause}). "

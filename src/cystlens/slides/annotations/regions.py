@@ -45,7 +45,10 @@ class Annotations:
             scale = 1 / (1000 * slide.mpp)
             x = slide.width / 2 - slide.centre_offset_nm[0] * scale
             y = slide.height / 2 - slide.centre_offset_nm[1] * scale
-        placed = [Region(r.label, affinity.affine_transform(r.shape, (scale, 0, 0, scale, x, y))) for r in self.regions]
+        placed = [
+            Region(r.label, affinity.affine_transform(r.shape, (scale, 0, 0, scale, x, y)))
+            for r in self.regions
+        ]
         bounds = shapely.box(0, 0, slide.width, slide.height)
         if outside := sum(not region.shape.intersects(bounds) for region in placed):
             raise InputError(

@@ -49,7 +49,9 @@ def aperio_regions(root: Element) -> Iterator[Region]:
             strokes = [stroke[2] for stroke in drawn if stroke[:2] == (label, negative)]
             areas += [(label, negative, polygon(outline)) for outline in _joined(strokes)]
         excluded = shapely.union_all([shape for _, negative, shape in areas if negative])
-        yield from (Region(label, shape.difference(excluded)) for label, negative, shape in areas if not negative)
+        yield from (
+            Region(label, shape.difference(excluded)) for label, negative, shape in areas if not negative
+        )
 
 
 def _joined(strokes: list[Stroke]) -> Iterator[Stroke]:
@@ -83,4 +85,6 @@ def ndpa_regions(root: Element) -> Iterator[Region]:
                 yield Region(label, ellipse(x - radius, y - radius, x + radius, y + radius))
             elif drawn.get("type") == "freehand" and drawn.findtext("closed") != "0":
                 points = drawn.iterfind("pointlist/point")
-                yield Region(label, polygon([(_number(p.findtext("x")), _number(p.findtext("y"))) for p in points]))
+                yield Region(
+                    label, polygon([(_number(p.findtext("x")), _number(p.findtext("y"))) for p in points])
+                )

@@ -1,0 +1,201 @@
+"""The commands. Each imports its workflow only when it runs, so that help is instant."""
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+import cystlens
+from cystlens.cli import options, printing
+from cystlens.errors import CystlensError, UsageError, suggestion
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CystlensError as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(2 if isinstance(error, UsageError) else 1)
+        except OSError as error:
+            if not error.filename:
+                raise
+            click.echo(
+                f"Error: Cannot use {error.filename}: {error.strerror}. Check it, and run again.", err=True
+            )
+            sys.exit(1)
+
+
+def _examples(*lines: str) -> str:
+    return "\n".join(["\b", "Examples:", *(f"  cystlens {line}" for line in lines)])
+
+
+def _exit_on(failures: Iterable[object]) -> None:
+    if count := sum(map(bool, failures)):
+        click.echo(f"{count} of the inputs failed. The rest is done.", err=True)
+        sys.exit(1)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=_examples(
+        "demo",
+        "train cohort.xlsx --images slides --target diagnosis --out run",
+        "diagnose run/model.cystlens biopsy.svs --out opinion",
+    ),
+)
+@click.version_option(cystlens.__version__)
+def commands() -> None:
+    """Train, validate and use models that diagnose jaw cysts from H&E slides and photos."""
+
+
+@commands.command(epilog=_examples("demo --out demo"))
+@click.option(
+    "--out", default="cystlens-demo", show_default=True, metavar="DIR", help="The folder to write to."
+)
+def demo(out: str) -> None:
+    """Train and diagnose on synthetic slides."""
+    printing.demonstrated(cystlens.demo(out=out))
+
+
+@commands.command(
+    epilog=_examples("inspect biopsy.svs --out pictures", "inspect slides lining.geojson --json")
+)
+@click.argument("files", nargs=-1, required=True)
+@options.as_json
+@click.option("--out", metavar="DIR", help="Draw the tissue, the tiles and the annotations here.")
+@options.mpp
+@options.recipe
+def inspect(as_json: bool, **given: Any) -> None:
+    """Describe images and annotations, and draw what is found in them."""
+    facts = cystlens.inspect(**given)
+    click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(map(printing.described, facts)))
+    _exit_on("error" in one for one in facts)
+
+
+@commands.command(
+    epilog=_examples(
+        "embed slides --out features",
+        "embed biopsy.svs --out features --encoder resnet18 --tile-size 224 --tile-mpp 0.5",
+    )
+)
+@click.argument("paths", nargs=-1, required=True)
+@options.out
+@options.encoder
+@click.option("--tile-size", type=int, metavar="PX", help="Pixels a side, as the encoder sees them.")
+@click.option("--tile-mpp", type=float, metavar="UM", help="Microns per pixel of the tiles.  [default: 0.5]")
+@options.together(options.mpp, options.overwrite, options.pseudonyms)
+def embed(**given: Any) -> None:
+    """Write tile features as HDF5 for other tools."""
+    results = cystlens.embed(**given)
+    for result in results:
+        click.echo(f"Failed: {result.error}" if result.error else result.features, err=bool(result.error))
+    _exit_on(result.error for result in results)
+
+
+@commands.command(epilog=_examples("check cohort.xlsx --images slides --target diagnosis"))
+@click.argument("cohort")
+@options.together(options.as_json, options.cohort, options.training)
+def check(as_json: bool, **given: Any) -> None:
+    """Find every problem of a cohort, and estimate the training time."""
+    checked = cystlens.check(**given)
+    printing.checked(checked, as_json)
+    sys.exit(1 if checked.problems else 0)
+
+
+@commands.command(
+    epilog=_examples(
+        "train cohort.xlsx --images slides --target diagnosis --out run",
+        "train cohort.csv --images photos --target diagnosis --group non-OKC=DC,RC --out run",
+        "train cohort.csv --images slides --target diagnosis --recipe histogram-mil --holdout --out run",
+        "train okc.csv --images slides --recurrence recurred --follow-up months --covariates age,size --out run",
+    )
+)
+@click.argument("cohort")
+@options.together(options.out, options.cohort, options.training, options.overwrite, options.pseudonyms)
+def train(**given: Any) -> None:
+    """Validate a recipe by patient, and fit a model.
+
+    COHORT is a CSV or Excel table, or a folder laid out as class/patient/images. An interrupted run resumes.
+    """
+    trained = cystlens.train(**given)
+    click.echo(f"{printing.headline(trained.metrics)}\nReport: {trained.report}\nModel:  {trained.model}")
+    _exit_on(trained.failures)
+
+
+@commands.command(
+    epilog=_examples("evaluate run/model.cystlens other.xlsx --images other-slides --out external")
+)
+@click.argument("model")
+@click.argument("cohort")
+@options.together(options.out, options.cohort, options.overwrite, options.pseudonyms)
+def evaluate(**given: Any) -> None:
+    """Score a frozen model on another cohort."""
+    evaluated = cystlens.evaluate(**given)
+    click.echo(f"{printing.headline(evaluated.metrics)}\nReport: {evaluated.report}")
+    _exit_on(evaluated.failures)
+
+
+@commands.command(epilog=_examples("compare run-default run-histogram --out comparison"))
+@click.argument("runs", nargs=-1, required=True)
+@options.together(options.out, options.overwrite)
+def compare(**given: Any) -> None:
+    """Test runs against each other, and one slide against all."""
+    printing.compared(cystlens.compare(**given))
+
+
+@commands.command(
+    epilog=_examples(
+        "diagnose run/model.cystlens biopsy.svs --out opinion",
+        "diagnose run/model.cystlens photos-of-one-case --out opinion",
+        "diagnose run/model.cystlens todays-cases --each --out opinions",
+        "diagnose run/model.cystlens slides --cohort cases.csv --out opinions",
+    )
+)
+@click.argument("model")
+@click.argument("paths", nargs=-1)
+@options.out
+@click.option("--each", is_flag=True, help="Take what lies directly in a folder as the cases.")
+@click.option(
+    "--cohort", metavar="TABLE", help="Group the folder's images by this table, which also gives covariates."
+)
+@options.together(options.patient, options.mpp, options.overwrite, options.pseudonyms)
+def diagnose(**given: Any) -> None:
+    """Give a second opinion, with a report on each case.
+
+    Each file named is a case, and so is each folder named.
+    """
+    results = cystlens.diagnose(**given)
+    click.echo("\n".join(map(printing.opinion, results)))
+    _exit_on(result.status == "failed" for result in results)
+
+
+@commands.command(epilog=_examples("recipes", "recipes histogram-mil > mine.toml"))
+@click.argument("name", required=False)
+def recipes(name: str | None) -> None:
+    """List the recipes and encoders, or print a recipe to edit."""
+    from cystlens.models.recipe import built_in_recipes
+
+    texts = built_in_recipes()
+    if not name:
+        printing.catalogue(texts)
+    elif name in texts:
+        click.echo(texts[name], nl=False)
+    else:
+        raise UsageError(f"There is no recipe '{name}'. {suggestion(name, texts)}")
+
+
+@commands.command(epilog=_examples("cache", "cache --clear"))
+@click.option("--clear", is_flag=True, help="Delete it. Models and reports are not in it.")
+def cache(clear: bool) -> None:
+    """Show or clear the cache of features and encoders."""
+    from cystlens.encoders.cache import SECTIONS, Cache
+
+    for section in map(Cache.of, SECTIONS):
+        if clear:
+            section.clear()
+        entries, size = section.size()
+        click.echo(f"{section.folder}: {entries:,} entries, {size / 1e6:,.1f} MB")

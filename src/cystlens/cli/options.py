@@ -1,0 +1,105 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _column(name: str, meaning: str) -> Callable[[Any], Any]:
+    return click.option(name, metavar="COLUMN", help=meaning)
+
+
+def _joined(_: object, __: object, values: tuple[str, ...]) -> str:
+    return ",".join(values)
+
+
+def _groups(_: object, __: object, values: tuple[str, ...]) -> dict[str, str]:
+    groups: dict[str, str] = {}
+    for name, _, members in (value.partition("=") for value in values):
+        if not name.strip() or not members.strip():
+            raise click.BadParameter("write it as NAME=LABEL,LABEL, such as non-OKC=DC,RC.")
+        groups[name.strip()] = f"{groups.get(name.strip(), '')},{members}"
+    return groups
+
+
+def _numbers(_: object, __: object, value: str | None) -> list[float]:
+    return [click.FLOAT(part) for part in value.split(",")] if value else []
+
+
+out = click.option("--out", required=True, metavar="DIR", help="The folder to write to.")
+mpp = click.option(
+    "--mpp", type=float, help="Microns per pixel of the images, where they lack it or have it wrong."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace a finished run in --out.")
+pseudonyms = click.option(
+    "--pseudonyms", is_flag=True, help="Replace patient, case and file names in what is written."
+)
+patient = _column("--patient", "The patient's id, where its name is not obvious.")
+recipe = click.option("--recipe", default="default", metavar="NAME_OR_TOML", help="See 'cystlens recipes'.")
+encoder = click.option("--encoder", metavar="NAME", help="Such as resnet18; see 'cystlens recipes'.")
+
+cohort = together(
+    click.option("--images", metavar="DIR", help="The folder of slides or photos."),
+    _column("--target", "The diagnosis."),
+    patient,
+    _column("--recurrence", "Yes or no, or the time or date of recurrence."),
+    _column("--follow-up", "The time or date of the last visit."),
+    _column("--start", "The date of surgery, if the others are dates."),
+    click.option("--time-unit", metavar="UNIT", help="Of the times: days, weeks, months or years."),
+    _column("--site", "The hospital or laboratory."),
+    mpp,
+    click.option(
+        "--skip-duplicates", is_flag=True, help="Go on without images that are doubled or already seen."
+    ),
+)
+training = together(
+    click.option(
+        "--covariates",
+        multiple=True,
+        callback=_joined,
+        metavar="COLUMN,...",
+        help="Clinical inputs for recurrence.",
+    ),
+    click.option("--horizons", callback=_numbers, metavar="T,...", help="Times at which to give the risk."),
+    _column("--tile-label", "Each image's own class, for tiles that were cut beforehand."),
+    click.option(
+        "--positive",
+        multiple=True,
+        callback=_joined,
+        metavar="CLASS,...",
+        help="The classes that must not be missed.",
+    ),
+    click.option(
+        "--group", multiple=True, callback=_groups, metavar="NAME=A,B", help="Merge labels into one class."
+    ),
+    recipe,
+    encoder,
+    click.option("--epochs", type=int, metavar="N", help="In place of the recipe's."),
+    click.option("--one-slide", is_flag=True, help="Judge each case by its largest slide alone."),
+    click.option(
+        "--error", default=0.1, show_default=True, help="The share of each class that may get a wrong call."
+    ),
+    click.option(
+        "--folds", default=5, show_default=True, metavar="N", help="Of the cross-validation by patient."
+    ),
+    click.option(
+        "--repeats", type=int, metavar="N", help="Of the cross-validation, in place of the recipe's."
+    ),
+    click.option("--holdout", is_flag=True, help="Validate on one split by patient, in the recipe's ratio."),
+    _column("--split", "Validate on this split: train and test, or a fold for each case."),
+    click.option("--leave-site-out", is_flag=True, help="Validate on each site in turn."),
+    click.option("--seed", default=0, show_default=True, metavar="N", help="Of the folds and the training."),
+)

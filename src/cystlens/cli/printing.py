@@ -1,0 +1,125 @@
+"""Results, in a few lines for the terminal."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from cystlens.workflows.check import Checked
+    from cystlens.workflows.compare import Compared
+    from cystlens.workflows.demo import Demonstrated
+    from cystlens.workflows.diagnose import Diagnosis
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name or 'unnamed'}" for name, count in counts.items())
+
+
+def described(facts: Mapping[str, Any]) -> str:
+    if "error" in facts:
+        return f"Failed: {facts['error']}"
+    parts = [facts["format"]]
+    if "width" in facts:
+        scale = f"{facts['mpp']:.4g} µm/px" if facts["mpp"] else "scale unknown"
+        parts = [
+            f"{facts['format']} {facts['kind']}",
+            f"{facts['width']} × {facts['height']} px",
+            scale,
+            f"{facts['tissue_fraction']:.0%} tissue",
+        ]
+    if "plane" in facts:
+        parts.append(f"plane: {facts['plane']}")
+    if "tiles" in facts:
+        parts.append(_counts({"usable tiles": facts["tiles"], **facts["spoiled_tiles"]}))
+    if "regions" in facts:
+        parts.append(
+            f"{facts['regions']} marked areas"
+            + (f" ({_counts(facts['labels'])})" if facts.get("labels") else "")
+        )
+    return f"{facts['file']}: {', '.join(parts)}" + (
+        f"\n  Picture: {facts['picture']}" if "picture" in facts else ""
+    )
+
+
+def checked(result: "Checked", as_json: bool) -> None:
+    import json
+
+    import msgspec
+
+    from cystlens.progress import duration
+
+    if as_json:
+        click.echo(json.dumps(msgspec.to_builtins(result), indent=2))
+        return
+    click.echo(f"{result.patients:,} patients, {result.cases:,} cases, {result.images:,} images.")
+    click.echo(
+        f"Cases: {_counts(result.classes) or 'none'}. Must not be missed: {', '.join(result.positive) or 'none named'}."
+    )
+    titles = {"stop": "Stops training", "failed": "Left out", "note": "Note"}
+    for problem in (*result.problems, *result.notes):
+        click.echo(f"{titles[problem.severity]}: {problem}")
+    if not result.problems:
+        click.echo("No problems.")
+    if result.estimated_seconds is not None:
+        megabytes = max(1, (result.estimated_disk_bytes or 0) / 1e6)
+        click.echo(
+            f"Training should take roughly {duration(result.estimated_seconds)} on this CPU, and {megabytes:,.0f} MB of cache."
+        )
+
+
+def headline(metrics: Mapping[str, Any]) -> str:
+    from cystlens.evaluation.intervals import Estimate
+
+    key, title = ("auc", "AUC per case") if "auc" in metrics else ("c_index", "Concordance")
+    text = f"{title} {Estimate(metrics[key], metrics['intervals'][key])} on {metrics['scored_cases']:,} held-out cases."
+    return text + (
+        f" {metrics['referral']['called']:.0%} called, the rest referred." if "referral" in metrics else ""
+    )
+
+
+def opinion(result: "Diagnosis") -> str:
+    from cystlens.reports.pages import percent
+
+    figures = [f"{name} {percent(share)}" for name, share in result.probabilities.items()]
+    figures += [f"{percent(risk)} by {horizon}" for horizon, risk in result.risks.items()]
+    outcome = {
+        "called": f"{result.call} ({', '.join(figures)})",
+        "refer": f"refer. {result.reason}",
+        "failed": "failed",
+    }
+    return f"{result.case}: {outcome[result.status]}\n  Report: {result.report}"
+
+
+def compared(result: "Compared") -> None:
+    from cystlens.reports.pages import p_text
+
+    for test in result.tests:
+        gap = test.difference
+        click.echo(
+            f"{test.first} against {test.second}, for {test.of}: {gap.first:.3f} and {gap.second:.3f}, corrected {p_text(test.corrected_p)}"
+        )
+    click.echo(f"Report: {result.report}")
+
+
+def demonstrated(result: "Demonstrated") -> None:
+    click.echo("All of this is synthetic: it shows how cystlens works, not how accurate it is on real cysts.")
+    for title, run, case in (
+        ("Diagnosis", result.diagnosis_run, result.diagnosis),
+        ("Recurrence", result.recurrence_run, result.recurrence),
+    ):
+        click.echo(f"\n{title} model: {headline(run.metrics)}\n  Report: {run.report}\n{opinion(case)}")
+
+
+def catalogue(recipes: Iterable[str]) -> None:
+    from cystlens.encoders.records import ENCODERS
+    from cystlens.models.recipe import load_recipe
+
+    click.echo("Recipes:")
+    for name in recipes:
+        click.echo(f"  {name:22}{load_recipe(name).description}")
+    click.echo("Encoders:")
+    for name, record in ENCODERS.items():
+        click.echo(
+            f"  {name:22}{record.features} features, {record.precision}, {record.weights or 'from scratch'} ({record.licence})"
+        )

@@ -1,0 +1,1 @@
+"""Figures, intervals, comparisons and audits. Nothing here draws or writes."""

@@ -1,0 +1,235 @@
+"""Everything that is measured of a run, from its held-out cases."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cystlens.arrays import Flags, Floats, Ints
+from cystlens.cohort.cases import Case
+from cystlens.evaluation.classification import (
+    Predictions,
+    class_estimates,
+    confusion_matrices,
+    overall_estimates,
+)
+from cystlens.evaluation.comparison import Difference, concordance_difference, delong
+from cystlens.evaluation.intervals import (
+    RESAMPLES,
+    Estimate,
+    patient_weights,
+    percentile_estimate,
+    share_estimate,
+    with_intervals,
+)
+from cystlens.evaluation.referral import Referral, referral_figures
+from cystlens.evaluation.survival import auc_and_brier, concordance, log_rank_p
+from cystlens.models.fitting.cases import class_numbers
+from cystlens.models.fitting.marks import UNUSED
+from cystlens.models.fitting.survival import times_and_events
+from cystlens.models.fitting.validation import COVARIATES_ALONE, HeldOut
+from cystlens.models.judging import Reading, Verdict, verdict_on
+from cystlens.models.target import Target
+
+_USUAL_ERRORS = (0.05, 0.1, 0.2)
+_MOST_GROUPS = 50
+
+
+@dataclass(frozen=True)
+class Summary:
+    held_out: Sequence[HeldOut]
+    target: Target
+    tile_labels: Mapping[Path, Ints]
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        return [one.case for one in self.held_out]
+
+    @cached_property
+    def patients(self) -> list[str]:
+        return [case.patient for case in self.cases]
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return [verdict_on(one.reading, self.target) for one in self.held_out]
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        return self.predictions_from([one.reading for one in self.held_out])
+
+    @cached_property
+    def outcomes(self) -> tuple[Floats, Flags]:
+        return times_and_events(self.cases)
+
+    @cached_property
+    def log_risks(self) -> Floats:
+        return np.array([one.reading.log_risk for one in self.held_out])
+
+    @cached_property
+    def high_risk(self) -> Flags:
+        return np.array([one.reading.over_median > 0 for one in self.held_out])
+
+    def predictions_from(self, readings: Sequence[Reading]) -> Predictions:
+        probabilities, top = (
+            np.array([r.probabilities for r in readings]),
+            np.array([r.choice.argmax() for r in readings]),
+        )
+        return Predictions(class_numbers(self.cases, self.target), probabilities, top, self.patients)
+
+    @property
+    def measure(self) -> str:
+        return "c_index" if self.target.is_timed else "auc"
+
+    def discrimination(self, held_out: Sequence[HeldOut], variant: str | None = None) -> Estimate:
+        """The AUC, or the concordance for time to recurrence."""
+        part = Summary(held_out, self.target, {})
+        readings = [one.variants[variant] if variant else one.reading for one in held_out]
+        if not self.target.is_timed:
+            return part.predictions_from(readings).auc()
+        times, events = part.outcomes
+        risks = np.array([reading.log_risk for reading in readings])
+        return share_estimate(
+            concordance(times, events, risks, patient_weights(part.patients)), int(events.sum())
+        )
+
+    @cached_property
+    def figures(self) -> dict[str, Estimate]:
+        if not self.target.is_timed:
+            figures = overall_estimates(self.predictions, self.target.watched, RESAMPLES)
+            # Between a yes and a no, concordance is the AUC.
+            return figures | ({"c_index": figures["auc"]} if self.target.is_recurrence else {})
+        figures, weights = {"c_index": self.discrimination(self.held_out)}, patient_weights(self.patients)
+        times, events = self.outcomes
+        for at, (horizon, name) in enumerate(
+            zip(self.target.horizons, self.target.horizon_names(), strict=True)
+        ):
+            auc, brier = auc_and_brier(times, events, self.risks_at(at), horizon, weights)
+            figures[f"auc_{name}"] = share_estimate(auc, int(np.count_nonzero(events & (times <= horizon))))
+            figures[f"brier_{name}"] = percentile_estimate(brier)
+        return figures
+
+    def risks_at(self, horizon: int) -> Floats:
+        return np.array([one.reading.risks[horizon] for one in self.held_out])
+
+    @cached_property
+    def per_class(self) -> dict[str, dict[str, Estimate]]:
+        return dict(zip(self.target.classes, class_estimates(self.predictions), strict=True))
+
+    @cached_property
+    def confusion(self) -> Ints:
+        return confusion_matrices(self.predictions, np.ones((1, len(self.cases))))[0].astype(int)
+
+    @cached_property
+    def referral(self) -> dict[float, Referral]:
+        errors = sorted({*_USUAL_ERRORS, self.target.error})
+        return {error: referral_figures(self.held_out, self.target, error) for error in errors}
+
+    @cached_property
+    def finer(self) -> dict[str, Predictions]:
+        """Of tiles and of images, straight from the tile model of the first repeat."""
+        tiles, images = [], []
+        for one in self.held_out:
+            for image, part in zip(
+                one.case.images, one.evidence.by_image() if one.evidence else (), strict=False
+            ):
+                labels = self.tile_labels[image.path]
+                tiles.append((labels[labels != UNUSED], part.probabilities[labels != UNUSED]))
+                if len(labels):
+                    label = self.target.classes.index(image.label or one.case.label or "")
+                    images.append((np.array([label]), part.probabilities.mean(axis=0, keepdims=True)))
+        joined = {
+            name: [np.concatenate(side) for side in zip(*rows, strict=True)]
+            for name, rows in (("tile", tiles), ("image", images))
+            if rows
+        }
+        return {
+            name: Predictions(truth, scores, scores.argmax(axis=1), ())
+            for name, (truth, scores) in joined.items()
+            if len(truth)
+        }
+
+    @cached_property
+    def finer_figures(self) -> dict[str, dict[str, Estimate]]:
+        return {name: overall_estimates(own, self.target.watched, 0) for name, own in self.finer.items()}
+
+    @cached_property
+    def parts(self) -> dict[str, dict[str, Estimate]]:
+        """Of each branch of an ensemble, or each case classifier, on its own."""
+        figures = {}
+        for name in self.held_out[0].parts:
+            scores = np.array([one.parts[name] for one in self.held_out])
+            own = Predictions(
+                class_numbers(self.cases, self.target), scores, scores.argmax(axis=1), self.patients
+            )
+            figures[name] = overall_estimates(own, self.target.watched, RESAMPLES)
+        return figures
+
+    @cached_property
+    def groups(self) -> dict[str, dict[str, tuple[list[HeldOut], Estimate]]]:
+        """For site and for scanner, where there are several: each one's cases, and its discrimination."""
+        keys: dict[str, Callable[[Case], str]] = {"site": lambda c: c.site, "scanner": lambda c: c.scanner}
+        found = {}
+        for kind, key in keys.items():
+            if 1 < len(names := sorted(set(map(key, self.cases)))) <= _MOST_GROUPS:
+                members = {
+                    name or "not recorded": [one for one in self.held_out if key(one.case) == name]
+                    for name in names
+                }
+                found[kind] = {name: (own, self.discrimination(own)) for name, own in members.items()}
+        return found
+
+    @cached_property
+    def images_add(self) -> Difference | None:
+        """The model's discrimination against that of its covariates alone."""
+        if COVARIATES_ALONE not in self.held_out[0].variants:
+            return None
+        bare, (times, events) = [one.variants[COVARIATES_ALONE] for one in self.held_out], self.outcomes
+        if min(events.sum(), (~events).sum()) < 2:
+            return None
+        if self.target.is_timed:
+            return concordance_difference(
+                times, events, self.log_risks, np.array([r.log_risk for r in bare]), self.patients
+            )
+        scores = (own.probabilities[:, 1] for own in (self.predictions, self.predictions_from(bare)))
+        return delong(events, next(scores), next(scores), self.patients)
+
+    @cached_property
+    def log_rank_p(self) -> float | None:
+        return log_rank_p(*self.outcomes, self.high_risk)
+
+    def as_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = with_intervals(self.figures)
+        if self.target.is_timed:
+            data |= {
+                "horizons": self.target.horizons,
+                "time_unit": self.target.time_unit,
+                "log_rank_p": self.log_rank_p,
+            }
+        else:
+            data |= {
+                "per_class": {name: with_intervals(own) for name, own in self.per_class.items()},
+                "confusion": self.confusion.tolist(),
+                "referral": self.referral[self.target.error],
+                "referral_by_error": list(self.referral.values()),
+            }
+        data |= {
+            f"per_{level}": {name: e.value for name, e in own.items()}
+            for level, own in self.finer_figures.items()
+        }
+        data["parts"] = {name: with_intervals(own) for name, own in self.parts.items()}
+        for kind, groups in self.groups.items():
+            data[f"per_{kind}"] = {
+                name: {"cases": len(own), **with_intervals({self.measure: e})}
+                for name, (own, e) in groups.items()
+            }
+        if gain := self.images_add:
+            data["images_add"] = {
+                "covariates_alone": gain.second,
+                "gain": gain.value,
+                "interval": gain.interval,
+                "p": gain.p_value,
+            }
+        return data

@@ -1,0 +1,42 @@
+"""From case scores to probabilities, and to class-wise conformal p-values."""
+
+import math
+
+import numpy as np
+from msgspec import Struct
+
+from cystlens.arrays import Flags, Floats, normalised, softmax
+
+
+class Calibration(Struct, frozen=True):
+    slope: float
+    biases: Floats
+    prior: Floats  # the share of each class among the training cases
+    # For each class, sorted: the balanced probability of that class for each of its patients, when held out.
+    references: list[Floats]
+
+    def balanced(self, scores: Floats) -> Floats:
+        """Probabilities as if the classes were equally common."""
+        return softmax(self.slope * scores + self.biases)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        return normalised(self.balanced(scores) * self.prior)
+
+    def p_values(self, scores: Floats) -> Floats:
+        """For each class, the share of its patients that looked no more like it than this case does."""
+        return np.array(
+            [
+                (np.searchsorted(reference, own, side="right") + 1) / (len(reference) + 1)
+                for reference, own in zip(self.references, self.balanced(scores), strict=True)
+            ]
+        )
+
+
+def conformal_set(p_values: Floats, balanced: Floats, error: float) -> Flags:
+    """The classes that cannot be ruled out. Keeping a near-certain class only adds to the coverage."""
+    return (p_values > error + 1e-12) | (balanced >= 1 - error)
+
+
+def patients_needed(error: float) -> int:
+    """With fewer patients of a class to calibrate on, that class can never be ruled out."""
+    return math.ceil(1 / error - 1 - 1e-9)

@@ -1,0 +1,94 @@
+"""What the tile model makes of a case's tiles."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cystlens.arrays import Floats, softmax
+from cystlens.models.classifiers import Dense
+from cystlens.tiles.cutting import Layout
+
+
+class TileCount(Struct, frozen=True):
+    """Of one image."""
+
+    usable: int
+    spoiled: int
+    grid: int  # glass included
+    is_slide: bool
+
+    @classmethod
+    def of(cls, layout: Layout, is_slide: bool) -> Self:
+        spoiled = int(np.count_nonzero(layout.faults))
+        return cls(len(layout.faults) - spoiled, spoiled, layout.grid_size, is_slide)
+
+
+class Evidence(Struct, frozen=True):
+    """The usable tiles of a case's images, one image after another."""
+
+    images: list[TileCount]
+    by_branch: Floats  # tiles x branches x classes
+    distance: Floats  # from the training tissue
+    lining: Floats  # the probability that the tile shows lining; 1 for a model that was shown none
+
+    @property
+    def probabilities(self) -> Floats:
+        return self.by_branch.mean(axis=1)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            [image for part in parts for image in part.images],
+            np.concatenate([part.by_branch for part in parts]),
+            np.concatenate([part.distance for part in parts]),
+            np.concatenate([part.lining for part in parts]),
+        )
+
+    def by_image(self) -> list[Self]:
+        ends = np.cumsum([image.usable for image in self.images])[:-1]
+        parts = (np.split(array, ends) for array in (self.by_branch, self.distance, self.lining))
+        return [type(self)([image], *arrays) for image, *arrays in zip(self.images, *parts, strict=True)]
+
+    def of_one_slide(self) -> Self:
+        """The image with the most tissue."""
+        return max(self.by_image(), key=lambda part: part.images[0].usable)
+
+    def of_branch(self, index: int) -> Self:
+        return replace(self, by_branch=self.by_branch[:, index : index + 1])
+
+
+class TrainingTissue(Struct, frozen=True):
+    """A Gaussian over the training tiles' features: a few principal axes, and one variance for the rest."""
+
+    centre: Floats
+    scale: Floats
+    axes: Floats  # features x axes
+    variances: Floats
+    rest_variance: float
+
+    def distance(self, features: Floats) -> Floats:
+        """The log of the squared Mahalanobis distance per feature: about 0 for a typical tile."""
+        standard = (features - self.centre) / self.scale
+        along = (standard @ self.axes) ** 2
+        rest = np.maximum((standard**2).sum(axis=1) - along.sum(axis=1), 0)
+        return np.log(
+            ((along / self.variances).sum(axis=1) + rest / self.rest_variance) / len(self.centre) + 1e-6
+        )
+
+
+class TileModel(Struct, frozen=True):
+    heads: list[Dense]  # one for each branch
+    tissue: TrainingTissue  # in the first branch's features, as is the lining detector
+    lining: Dense | None
+
+    def evidence(self, features: Sequence[Floats], images: list[TileCount]) -> Evidence:
+        """`features` holds tiles x features for each branch."""
+        if not len(features[0]):
+            classes = len(self.heads[0].layers[-1][1])
+            return Evidence(images, np.empty((0, len(self.heads), classes)), np.empty(0), np.empty(0))
+        by_branch = [softmax(head.logits(own)) for head, own in zip(self.heads, features, strict=True)]
+        lining = softmax(self.lining.logits(features[0]))[:, 1] if self.lining else np.ones(len(features[0]))
+        return Evidence(images, np.stack(by_branch, axis=1), self.tissue.distance(features[0]), lining)

@@ -1,0 +1,70 @@
+"""How long a training run will take, and how much disk it needs."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from cystlens.encoders.records import encoder_record
+from cystlens.encoders.survey import Survey
+from cystlens.models.fitting.tiles import Job, TileTrainer
+from cystlens.models.recipe import Recipe
+
+_READING_SECONDS = 0.0005  # per tile
+_INT8_GAIN, _LEARNING_COST, _SCORING_COST = 2.5, 4.0, 0.3
+_STARTING_SECONDS = 8
+
+
+def rough_cost(recipe: Recipe, surveys: Sequence[Survey], jobs: Sequence[Job]) -> tuple[float, int]:
+    """Seconds and bytes of cache, from the amount of tissue and this computer's speed at arithmetic."""
+    tiling, tiles = recipe.tiles, 0.0
+    for survey in surveys:
+        side = tiling.size * tiling.mpp / survey.mpp if tiling.mpp and survey.mpp else tiling.size
+        tiles += (
+            1
+            if tiling.whole_photo
+            else max(1, survey.width * survey.height * survey.tissue_fraction / side**2)
+        )
+    passes = sum(len(job.train) for job in jobs) / len(jobs[-1].train)
+    giga_macs = stored = 0.0
+    for branch in recipe.branch:
+        record = encoder_record(branch.encoder)
+        each = record.giga_macs * (tiling.input / record.size) ** 2
+        if branch.network:
+            giga_macs += each * passes * (branch.network.epochs * _LEARNING_COST + 2)
+        else:
+            giga_macs += each * (1 + branch.views) / (_INT8_GAIN if record.precision == "int8" else 1)
+            stored += 4 * record.features * (1 + branch.views)
+        if branch.dense:
+            weights = record.features * (branch.dense.hidden or (2,))[0] / 1e9
+            giga_macs += weights * passes * branch.dense.epochs * _LEARNING_COST**2
+    seconds = tiles * (giga_macs / _giga_macs_per_second() + _READING_SECONDS)
+    return _STARTING_SECONDS + seconds, round(tiles * stored)
+
+
+def _giga_macs_per_second() -> float:
+    square, times = np.ones((768, 768), np.float32), []
+    for _ in range(3):
+        start = time.perf_counter()
+        square @ square
+        times.append(time.perf_counter() - start)
+    return 0.7 * len(square) ** 3 / 1e9 / min(times)
+
+
+def network_seconds(trainer: TileTrainer, jobs: Sequence[Job]) -> float:
+    """The time that the recipe's networks and dense layers will take to train, from a few timed steps."""
+    from cystlens.networks import training
+
+    side, classes, seconds = trainer.recipe.tiles.input, len(trainer.target.classes), 0.0
+    for branch in trainer.recipe.branch:
+        record = encoder_record(branch.encoder)
+        if branch.network:
+            network = training.new_network(record, side, classes, branch.network, 0)
+            each = training.seconds_per_example(network, np.zeros((side, side, 3), np.uint8), branch.network)
+            seconds += each * (branch.network.epochs + 3 * _SCORING_COST)
+        elif branch.dense:
+            head = training.new_head(record.features, classes, branch.dense, 0)
+            seconds += branch.dense.epochs * training.seconds_per_example(
+                head, np.zeros(record.features, np.float32), branch.dense
+            )
+    return seconds * sum(len(pick.tiles) for job in jobs for pick in trainer.taught(job))

@@ -1,0 +1,94 @@
+"""Which class each tile teaches: from annotations, else from its image's label, else from its case's."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from cystlens.arrays import Flags, Ints
+from cystlens.cohort.cases import Case, Image
+from cystlens.cohort.labels import class_lookup
+from cystlens.cohort.table import folded
+from cystlens.errors import InputError, some_of
+from cystlens.models.target import Target
+from cystlens.slides.annotations.reading import read_annotations
+from cystlens.slides.annotations.regions import Region
+from cystlens.slides.opening import open_slide
+from cystlens.tiles.grid import Grid
+
+UNUSED = -1
+# A lining is thin, so a small part of a tile is enough; so is the larger part of a small region.
+_TILE_SHARE, _REGION_SHARE = 0.05, 0.5
+_NOT_LINING = re.compile(r"\b(not|non|no)\b")
+# Viewers name unclassified drawings like "Annotation 3" or "Layer 1".
+_LINING = re.compile(r".*(lining|epitheli).*|(annotation( group)?|layer|region|roi|group|positive)?[ _*]*\d*")
+
+
+@dataclass(frozen=True)
+class Marks:
+    regions: list[tuple[int, Region]]  # with the class that each teaches
+    ignored: list[str]  # the names of other regions
+
+
+def read_marks(image: Image, case: Case, target: Target) -> Marks | None:
+    if not image.annotations:
+        return None
+    with open_slide(image.path, image.mpp) as slide:
+        regions = read_annotations(image.annotations).placed_on(slide)
+    lookup, own = class_lookup(target.classes, target.groups), image.label or case.label
+    taught, ignored = [], set()
+    for region in regions:
+        name = folded(region.label)
+        is_lining = _LINING.fullmatch(name) and not _NOT_LINING.search(name)
+        if (label := lookup.get(name) or (own if is_lining else None)) in target.classes:
+            taught.append((target.classes.index(label), region))
+        else:
+            ignored.add(region.label)
+    if not taught:
+        found = f"its areas are named {some_of(sorted(ignored))}" if ignored else "it holds no area"
+        raise InputError(
+            f"Cannot use {image.annotations}: {found}, so it labels no tile. Name the areas 'lining' or one of "
+            f"{some_of(target.classes)}, or move the file away from its image."
+        )
+    return Marks(taught, sorted(ignored))
+
+
+def marked_tiles(marks: Marks, grid: Grid) -> Ints:
+    """For each tile, the class whose regions cover most of it, or UNUSED."""
+    x, y = grid.corners.T
+    tiles = shapely.box(x, y, x + grid.tile_width, y + grid.tile_height)
+    shapes = np.array([region.shape for _, region in marks.regions])
+    classes = np.array([label for label, _ in marks.regions])
+    region, tile = shapely.STRtree(tiles).query(shapes, "intersects")
+    overlap = shapely.area(shapely.intersection(shapes[region], tiles[tile]))
+    enough = np.minimum(
+        _TILE_SHARE * grid.tile_width * grid.tile_height, _REGION_SHARE * shapely.area(shapes[region])
+    )
+    cover = np.zeros((len(tiles), classes.max() + 1))
+    np.add.at(cover, (tile, classes[region]), overlap / enough)
+    return np.where(cover.max(axis=1) >= 1, cover.argmax(axis=1), UNUSED)
+
+
+def tile_labels(
+    case: Case, grids: Sequence[Grid], marks: Sequence[Marks | None], target: Target
+) -> list[tuple[Ints, Flags | None]]:
+    """For each image: the class that each tile teaches, and where it has marks, which tiles show lining."""
+    # Outside its marks, a positive case looks like any other; a negative one is negative throughout.
+    only_marked = any(marks) and (case.label in target.positive or not target.positive)
+    labelled = []
+    for image, grid, own in zip(case.images, grids, marks, strict=True):
+        default = (
+            UNUSED
+            if only_marked and (own or not image.label)
+            else target.classes.index(image.label or case.label or "")
+        )
+        labels = marked_tiles(own, grid) if own and len(grid.corners) else np.full(len(grid.corners), UNUSED)
+        if own and (labels == UNUSED).all():
+            raise InputError(
+                f"Cannot use {image.annotations}: its areas cover no usable tissue of {image.path.name}. "
+                "See them with 'cystlens inspect --out', and check that they were drawn on this image."
+            )
+        labelled.append((np.where(labels == UNUSED, default, labels), labels != UNUSED if own else None))
+    return labelled

@@ -1,0 +1,176 @@
+"""Run a recipe over splits of the patients, then refit it on everyone."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from msgspec import structs
+
+from cystlens.arrays import Floats, Ints, softmax
+from cystlens.cohort.cases import Case
+from cystlens.cohort.folds import Split, patient_folds
+from cystlens.encoders.cache import Cache
+from cystlens.files import key_of
+from cystlens.models.evidence import Evidence
+from cystlens.models.fitting.cases import CaseFit, fit_case_model
+from cystlens.models.fitting.histogram import Candidate
+from cystlens.models.fitting.tiles import Job, TileFit, TileTrainer
+from cystlens.models.judging import CaseModel, Reading
+from cystlens.models.recipe import Recipe
+from cystlens.models.rules import MeanRule
+from cystlens.models.target import Target
+from cystlens.networks.settings import Epoch
+from cystlens.progress import bar
+
+ONE_SLIDE, COVARIATES_ALONE = "one slide", "covariates alone"
+_FINAL_FOLDS = 5
+
+TileFits = Mapping[tuple[int, ...], TileFit]  # by the cases that each was trained on
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What models that never saw its patient made of a case."""
+
+    case: Case
+    fold: str
+    reading: Reading
+    evidence: Evidence | None
+    variants: dict[str, Reading] = field(default_factory=dict)  # from less of the case
+    parts: dict[str, Floats] = field(default_factory=dict)  # uncalibrated: of each branch or classifier
+
+
+@dataclass(frozen=True)
+class Validation:
+    held_out: list[HeldOut]
+    candidates: list[list[Candidate]]  # for each split
+    curves: list[dict[str, list[Epoch]]]  # for each split
+    final: CaseFit
+
+
+def _without(split: Split, fold: Ints) -> tuple[int, ...]:
+    return tuple(np.setdiff1d(split.train, fold).tolist())
+
+
+def tile_jobs(splits: Sequence[Split], count: int) -> list[Job]:
+    """Every tile model that is needed, each once. The last is trained on everyone."""
+    scored: dict[tuple[int, ...], set[int]] = defaultdict(set)
+    for split in splits:
+        scored[tuple(split.train.tolist())].update(split.test.tolist())
+        for fold in split.inner:
+            scored[_without(split, fold)].update(fold.tolist())
+    outer = {tuple(split.train.tolist()) for split in splits}
+    jobs = [Job(train, tuple(sorted(cases)), train in outer) for train, cases in scored.items()]
+    return [*jobs, Job(tuple(range(count)), ())]
+
+
+def run_tile_jobs(trainer: TileTrainer, jobs: Sequence[Job], work: Path) -> TileFits:
+    """Finished jobs and checkpoints are kept in `work`, so that an interrupted run goes on where it was."""
+    passes = sum(how.epochs for branch in trainer.recipe.branch if (how := branch.network or branch.dense))
+    sizes = (
+        [max(1, passes * sum(len(pick.tiles) for pick in trainer.taught(job))) for job in jobs]
+        if passes
+        else [1] * len(jobs)
+    )
+    images = [
+        [
+            (i.survey.digest, i.image.mpp, i.labels.tobytes(), i.lining is not None and i.lining.tobytes())
+            for i in case
+        ]
+        for case in trainer.material.cases
+    ]
+    run = key_of(
+        trainer.material.extractor.key("", None),
+        trainer.recipe,
+        trainer.target.classes,
+        trainer.seed,
+        trainer.outcomes and [own.tolist() for own in trainer.outcomes],
+        images,
+    )
+    fits = {}
+    with bar("Training", sum(sizes), "tile" if passes else "model") as progress:
+        for number, job in enumerate(jobs):
+            key = key_of(run, job)
+            checkpoints = work / f"checkpoints-{key}"
+            if (fit := Cache(work).read(key, TileFit)) is None:
+                Cache(work).write(key, fit := trainer.run(job, checkpoints, progress.update))
+            shutil.rmtree(checkpoints, ignore_errors=True)
+            fits[job.train] = fit
+            progress.update(sum(sizes[: number + 1]) - progress.n)
+    return fits
+
+
+def validate(
+    cases: Sequence[Case], splits: Sequence[Split], fits: TileFits, recipe: Recipe, target: Target, seed: int
+) -> Validation:
+    """`fits` is empty for a model of covariates alone."""
+
+    def fit_on(among: Ints, evidence: Mapping[int, Evidence], folds: Sequence[Ints]) -> CaseFit:
+        own = [evidence[at] for at in among.tolist()] if evidence else []
+        return fit_case_model(
+            [cases[at] for at in among],
+            own,
+            [np.searchsorted(among, fold) for fold in folds],
+            recipe,
+            target,
+            seed,
+        )
+
+    results: dict[int, list[HeldOut]] = defaultdict(list)
+    unseen: dict[int, Evidence] = {}
+    candidates, curves = [], []
+    with bar("Validating", len(splits) + 1, "fold") as progress:
+        for split in splits:
+            inner = (
+                {at: fits[_without(split, fold)].evidence[at] for fold in split.inner for at in fold.tolist()}
+                if fits
+                else {}
+            )
+            outer = fits.get(tuple(split.train.tolist()), TileFit({}, {}))
+            fit = fit_on(split.train, inner, split.inner)
+            bare = fit_on(split.train, {}, split.inner) if fits and target.columns.covariates else None
+            for at in split.test.tolist():
+                results[at].append(_judged(cases[at], split.name, outer.evidence.get(at), fit, bare, recipe))
+            # Outer models learned from more patients than inner ones, and so are more like the last.
+            unseen = inner | unseen | {at: own[0].evidence for at, own in results.items() if own[0].evidence}
+            candidates.append(fit.candidates)
+            curves.append(outer.curves)
+            progress.update()
+        everyone = np.arange(len(cases))
+        final = fit_on(everyone, unseen, patient_folds(cases, everyone, _FINAL_FOLDS, seed * 1000))
+        progress.update()
+    return Validation([_averaged(results[at]) for at in sorted(results)], candidates, curves, final)
+
+
+def variants_of(model: CaseModel, case: Case, evidence: Evidence | None) -> dict[str, Reading]:
+    if not evidence or model.one_slide:
+        return {}
+    return {ONE_SLIDE: structs.replace(model, one_slide=True).read(evidence, case.covariates)}
+
+
+def _judged(
+    case: Case, fold: str, evidence: Evidence | None, fit: CaseFit, bare: CaseFit | None, recipe: Recipe
+) -> HeldOut:
+    variants, parts = variants_of(fit.model, case, evidence), {}
+    if bare:
+        variants[COVARIATES_ALONE] = bare.model.read(None, case.covariates)
+    if evidence:
+        used = evidence.of_one_slide() if fit.model.one_slide else evidence
+        parts = {candidate.rule.name: softmax(candidate.rule.scores(used)) for candidate in fit.candidates}
+        for at, branch in enumerate(recipe.branch if len(recipe.branch) > 1 else ()):
+            parts[branch.name] = softmax(MeanRule().scores(used.of_branch(at)))
+    return HeldOut(case, fold, fit.model.read(evidence, case.covariates), evidence, variants, parts)
+
+
+def _averaged(repeats: Sequence[HeldOut]) -> HeldOut:
+    """The fold and the tiles are those of the first repeat."""
+    first = repeats[0]
+    return replace(
+        first,
+        reading=Reading.mean([one.reading for one in repeats]),
+        variants={name: Reading.mean([one.variants[name] for one in repeats]) for name in first.variants},
+        parts={name: np.mean([one.parts[name] for one in repeats], axis=0) for name in first.parts},
+    )

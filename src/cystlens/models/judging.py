@@ -1,0 +1,126 @@
+"""From a case's evidence to a call or a referral. Validation and diagnosis both end here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal, Self
+
+import numpy as np
+from msgspec import Struct
+
+from cystlens.arrays import Floats, softmax
+from cystlens.models.calibration import Calibration, conformal_set, patients_needed
+from cystlens.models.evidence import Evidence
+from cystlens.models.gates import REASONS, Gates
+from cystlens.models.risk import IMAGE_SCORE, RiskModel, Values
+from cystlens.models.rules import CaseRule, ShareRule
+from cystlens.models.target import Target
+
+HIGH_RISK, LOW_RISK = "high risk", "low risk"
+
+
+def _nothing() -> Floats:
+    return np.empty(0)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The numbers behind a verdict. Those of several models can be averaged."""
+
+    excess: Floats  # for each of the gates
+    probabilities: Floats = field(default_factory=_nothing)
+    balanced: Floats = field(default_factory=_nothing)
+    choice: Floats = field(default_factory=_nothing)  # highest for the class to call if forced
+    p_values: Floats = field(default_factory=_nothing)
+    references: Floats = field(default_factory=_nothing)  # the number of patients behind each p-value
+    log_risk: float = 0
+    over_median: float = 0
+    risks: Floats = field(default_factory=_nothing)
+
+    @classmethod
+    def mean(cls, readings: Sequence[Self]) -> Self:
+        return cls(*(np.mean([getattr(one, part.name) for one in readings], axis=0) for part in fields(cls)))
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    status: Literal["called", "refer", "failed"]
+    call: str = ""
+    reason: str = ""
+    top_class: str = ""  # the call if one were forced
+    probabilities: dict[str, float] = {}
+    risk: float | None = None  # the hazard relative to the average case; for yes or no, the probability
+    risks: dict[str, float] = {}  # by horizon
+
+    @property
+    def cause(self) -> str:
+        """The first reason in a word or two."""
+        return self.reason.partition(":")[0]
+
+
+class CaseModel(Struct, frozen=True):
+    rule: CaseRule | None  # None, as are the gates, for a model of covariates alone
+    one_slide: bool
+    gates: Gates | None
+    risk: RiskModel | None
+    calibration: Calibration | None  # None for time to recurrence
+
+    def read(self, evidence: Evidence | None, covariates: Values) -> Reading:
+        scores, excess = np.zeros(2), np.full(len(REASONS), -1.0)
+        if self.rule and self.gates and evidence:
+            evidence = evidence.of_one_slide() if self.one_slide else evidence
+            scores, excess = self.rule.scores(evidence), self.gates.excess(evidence)
+        if self.risk:
+            log_risk = self.risk.log_risk(with_image_score(covariates, scores))
+            if not self.calibration:
+                over_median = log_risk - self.risk.median
+                return Reading(
+                    excess, log_risk=log_risk, over_median=over_median, risks=self.risk.risks(log_risk)
+                )
+            scores = np.array([0, log_risk])
+        assert self.calibration
+        balanced = self.calibration.balanced(scores)
+        fixed = isinstance(self.rule, ShareRule) and self.rule.threshold and not self.risk
+        return Reading(
+            excess,
+            self.calibration.probabilities(scores),
+            balanced,
+            softmax(scores) if fixed else balanced,
+            self.calibration.p_values(scores),
+            np.array([len(reference) for reference in self.calibration.references]),
+        )
+
+
+def with_image_score(covariates: Values, scores: Floats) -> Values:
+    return {**covariates, IMAGE_SCORE: float(scores[1] - scores[0])}
+
+
+def verdict_on(reading: Reading, target: Target) -> Verdict:
+    reasons = [reason for reason, excess in zip(REASONS, reading.excess, strict=True) if excess > 0]
+    if target.is_timed:
+        top, risk = (
+            HIGH_RISK if reading.over_median > 0 else LOW_RISK,
+            float(np.exp(min(reading.log_risk, 50))),
+        )
+    else:
+        top = target.classes[int(reading.choice.argmax())]
+        risk = float(reading.probabilities[1])
+        reasons += _doubts(reading, target, top)
+    return Verdict(
+        status="refer" if reasons else "called",
+        call="" if reasons else top,
+        reason=" ".join(reasons),
+        top_class=top,
+        probabilities=dict(zip(target.classes, reading.probabilities.tolist(), strict=False)),
+        risk=risk if target.is_recurrence else None,
+        risks=dict(zip(target.horizon_names(), reading.risks.tolist(), strict=True)),
+    )
+
+
+def _doubts(reading: Reading, target: Target, top: str) -> list[str]:
+    kept = conformal_set(reading.p_values, reading.balanced, target.error)
+    rivals = [at for at in np.flatnonzero(kept).tolist() if target.classes[at] != top]
+    names = " and ".join(target.classes[at] for at in rivals)
+    if rivals and (reading.references[rivals] < patients_needed(target.error)).all():
+        return [f"Ambiguous: the model learned from too few patients with {names} to rule that out."]
+    if rivals:
+        return [f"Ambiguous: it leans to {top}, but {names} cannot be ruled out."]
+    return [] if kept.any() else [f"Ambiguous: it leans to {top}, but is typical of no class."]

@@ -1,0 +1,132 @@
+"""A recipe picks and sets each stage. It is TOML, built in or the user's own."""
+
+import re
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+import msgspec
+from msgspec import Meta, field
+from msgspec.structs import replace
+
+from cystlens.encoders.records import encoder_record
+from cystlens.errors import UsageError, suggestion
+from cystlens.files import PathLike
+from cystlens.networks.settings import NetworkTraining, Training
+from cystlens.progress import say
+from cystlens.settings import Count, Positive, Settings
+from cystlens.tiles.augment import Augmentation
+from cystlens.tiles.grid import Tiling
+
+ClassifierName = Literal["svm", "random-forest", "extra-trees", "xgboost", "lightgbm", "mlp"]
+Fraction = Annotated[float, Meta(gt=0, lt=1)]
+Decimals = Annotated[int, Meta(ge=1, le=3)]
+Depth = Annotated[int, Meta(ge=1, le=32)]
+
+
+class DenseHead(Training):
+    components: Count | None = None  # of a PCA before the dense layers
+    selected: Count | None = None  # the best features or components by ReliefF
+    neighbours: Count = 10
+
+
+class Branch(Settings):
+    """An encoder and its tile head: `dense` if given, else the trained `network`'s own, else logistic."""
+
+    name: str = "main"
+    encoder: str = "resnet18-stages"
+    select_regions: bool = False
+    views: Annotated[int, Meta(ge=0, le=100)] = 0  # augmented copies of each tile for a frozen encoder
+    logistic_c: Positive = 0.01
+    network: NetworkTraining | None = None
+    dense: DenseHead | None = None
+
+
+class CaseSettings(Settings):
+    rule: Literal["mean", "share", "histogram"] = "mean"
+    slides: Literal["all", "one"] = "all"
+    threshold: Fraction | None = None  # of the share; fitted if absent
+    share_of: Literal["tissue", "grid"] = "tissue"
+    decimals: Decimals = 1
+    recurrence_decimals: Decimals = 2
+    significance: Fraction = 0.05
+    classifiers: Annotated[tuple[ClassifierName, ...], Meta(min_length=1)] = get_args(ClassifierName)
+    estimators: Annotated[tuple[Count, ...], Meta(min_length=1)] = tuple(range(10, 51, 5))
+    depths: Annotated[tuple[Depth, ...], Meta(min_length=1)] = (2, 3, 4, 5)
+
+
+class Recipe(Settings):
+    name: str = "custom"
+    description: str = ""
+    holdout: Fraction = 0.2  # of the patients, when one split is asked for
+    repeats: Annotated[int, Meta(ge=1, le=100)] = 3
+    tiles_per_case: Count | None = None  # to train on; every tile is scored
+    risk_penalty: Positive = 0.05
+    tiles: Tiling = field(default_factory=Tiling)
+    augment: Augmentation = field(default_factory=Augmentation)
+    branch: Annotated[tuple[Branch, ...], Meta(min_length=1, max_length=16)] = (Branch(),)
+    case: CaseSettings = field(default_factory=CaseSettings)
+
+
+def built_in_recipes() -> dict[str, str]:
+    """Each one's TOML, by name."""
+    entries = {
+        entry.name.removesuffix(".toml"): entry for entry in files(__package__).joinpath("recipes").iterdir()
+    }
+    return {name: entries[name].read_text("utf-8") for name in sorted(entries)}
+
+
+def load_recipe(source: PathLike, encoder: str | None = None, epochs: int | None = None) -> Recipe:
+    """A built-in recipe or a TOML file, with its encoders and epochs overridden where asked."""
+    built_in, path = built_in_recipes(), Path(source)
+    try:
+        text = built_in.get(str(source).lower()) or path.read_text("utf-8-sig")
+        recipe = msgspec.toml.decode(text, type=Recipe)
+    except OSError as error:
+        raise UsageError(
+            f"'{source}' is neither a file nor a recipe. {suggestion(str(source), built_in)}"
+        ) from error
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(f"Cannot use the recipe {source}: {_explained(str(error))}") from error
+    if epochs is not None and epochs < 1:
+        raise UsageError("--epochs must be at least 1.")
+    if epochs and not any(branch.network or branch.dense for branch in recipe.branch):
+        say(f"The recipe {source} trains no network, so --epochs changes nothing.")
+    branches = tuple(
+        replace(
+            branch,
+            encoder=encoder or branch.encoder,
+            network=branch.network and replace(branch.network, epochs=epochs or branch.network.epochs),
+            dense=branch.dense and replace(branch.dense, epochs=epochs or branch.dense.epochs),
+        )
+        for branch in recipe.branch
+    )
+    if len({branch.name for branch in branches}) < len(branches):
+        raise UsageError(f"Cannot use the recipe {source}: give each [[branch]] a name of its own.")
+    for branch in branches:
+        encoder_record(branch.encoder, recipe.tiles.input, frozen=not branch.network)
+    return replace(recipe, name=path.stem.lower(), branch=branches)
+
+
+def _explained(error: str) -> str:
+    if not (unknown := re.search(r"unknown field `(.*?)`(?: - at `\$\.(.*)`)?", error)):
+        return f"{error.replace('`$.', '`')}. 'cystlens recipes default' prints a recipe to start from."
+    key, section = unknown[1], re.sub(r"\[\d+\]", "", unknown[2] or "")
+    keys = list(_keys(msgspec.inspect.type_info(Recipe)))
+    problem = f"there is no key '{key}' {f'in [{section}]' if section else 'at the top'}."
+    if home := next((where for where, name in keys if name == key), None):
+        return f"{problem} It belongs in [{home}]."
+    return f"{problem} {suggestion(key, (name for where, name in keys if where == section))}"
+
+
+def _keys(kind: msgspec.inspect.Type, section: str = "") -> Iterator[tuple[str, str]]:
+    match kind:
+        case msgspec.inspect.StructType(fields=fields):
+            for member in fields:
+                yield section, member.name
+                yield from _keys(member.type, f"{section}.{member.name}".lstrip("."))
+        case msgspec.inspect.UnionType(types=options):
+            yield from _keys(options[0], section)
+        case msgspec.inspect.VarTupleType(item_type=item):
+            yield from _keys(item, section)

@@ -1,0 +1,47 @@
+"""The report on one case."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+
+from cystlens.evaluation.intervals import Estimate
+from cystlens.models.judging import Verdict
+from cystlens.models.model import Model
+from cystlens.reports.pages import templates
+from cystlens.reports.pictures import Glimpse, strongest_fields
+
+
+def heat_classes(model: Model, verdict: Verdict) -> tuple[int, ...]:
+    """The positive classes, so that a colour means the same in every case; without any, the leading class."""
+    target = model.contents.target
+    if target.positive or len(target.classes) == 2 or verdict.top_class not in target.classes:
+        return target.watched
+    return (target.classes.index(verdict.top_class),)
+
+
+def weighed_class(model: Model, verdict: Verdict) -> int:
+    classes = model.contents.target.classes
+    return classes.index(verdict.top_class) if verdict.top_class in classes else len(classes) - 1
+
+
+def case_page(
+    name: str, verdict: Verdict, glimpses: Sequence[Glimpse], covariates: Mapping[str, object], model: Model
+) -> str:
+    contents, weighed = model.contents, weighed_class(model, verdict)
+    return (
+        templates()
+        .get_template("case.html")
+        .render(
+            title=name,
+            synthetic=contents.synthetic,
+            verdict=verdict,
+            glimpses=glimpses,
+            covariates=covariates,
+            model=model,
+            target=contents.target,
+            validated=Estimate(contents.validated.value, contents.validated.interval),
+            heated=heat_classes(model, verdict),
+            weighed=weighed,
+            strongest=strongest_fields(glimpses, weighed),
+            today=date.today(),
+        )
+    )

@@ -1,0 +1,187 @@
+"""The report's sections on calls, probabilities and referral."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.stats import binomtest
+
+from cystlens.arrays import Flags, Floats
+from cystlens.evaluation.classification import Predictions, net_benefit
+from cystlens.evaluation.intervals import Estimate
+from cystlens.evaluation.referral import referral_figures
+from cystlens.models.calibration import patients_needed
+from cystlens.reports import plots
+from cystlens.reports.pages import Block, Table, Text, percent
+from cystlens.reports.run.record import Run
+
+_TITLES = {
+    "auc": "AUC",
+    "micro_auc": "Micro AUC",
+    "mcc": "MCC",
+    "f1": "F1",
+    "macro_f1": "Macro F1",
+    "weighted_f1": "Weighted F1",
+    "youden_j": "Youden’s J",
+    "g_mean": "G-mean",
+    "brier": "Brier score",
+    "c_index": "Concordance",
+}
+_PLOTTED_ERRORS = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2)
+
+
+def title_of(key: str) -> str:
+    return _TITLES.get(key) or key.replace("_", " ").capitalize()
+
+
+def positive_name(run: Run) -> str:
+    target = run.summary.target
+    return " or ".join(target.classes[at] for at in target.watched)
+
+
+def headline(run: Run) -> dict[str, Estimate | str]:
+    figures, referral = run.summary.figures, run.summary.referral[run.summary.target.error]
+    return {
+        "AUC per case" if len(run.summary.target.classes) == 2 else "Macro AUC per case": figures["auc"],
+        "Balanced accuracy": figures["balanced_accuracy"],
+        f"Sensitivity for {positive_name(run)}": figures["sensitivity"],
+        "Specificity": figures["specificity"],
+        "Called, not referred": percent(referral["called"]),
+        "Wrong among those called": percent(referral["wrong_when_called"]),
+    }
+
+
+def alarms(run: Run) -> list[str]:
+    target, calibration = run.summary.target, run.model.calibration
+    needed = patients_needed(target.error)
+    # Each fold calibrates on fewer patients than the last model does.
+    fewest = np.min([one.reading.references for one in run.summary.held_out], axis=0) if calibration else ()
+    found = []
+    for name, reference, in_folds in zip(
+        target.classes, calibration.references if calibration else (), fewest, strict=False
+    ):
+        if in_folds < needed:
+            enough = int(np.ceil(needed * len(reference) / max(in_folds, 1)))
+            which = "The model" if len(reference) < needed else "Some validation folds"
+            found.append(
+                f"Too few patients with {name} ({len(reference)}) for an error of {percent(target.error)}. {which} can "
+                f"never rule it out, and must refer every case that leans elsewhere. The guarantee needs {needed} "
+                f"such patients, and about {enough} to validate it."
+            )
+    return found
+
+
+def roc_curves(
+    predictions: Predictions, classes: Sequence[str], watched: Sequence[int]
+) -> Mapping[str, tuple[Flags, Floats]]:
+    truth, probabilities = predictions.truth, predictions.probabilities
+    if len(classes) == 2:
+        return {classes[watched[0]]: (truth == watched[0], probabilities[:, watched[0]])}
+    curves = {
+        f"{name} against the rest": (truth == at, probabilities[:, at]) for at, name in enumerate(classes)
+    }
+    return curves | {
+        "Micro average": ((truth[:, None] == np.arange(len(classes))).ravel(), probabilities.ravel())
+    }
+
+
+def sections(run: Run) -> dict[str, list[Block]]:
+    return {"Calls": _calls(run), "Probabilities": _probabilities(run), "Referral": _referral(run)}
+
+
+def _calls(run: Run) -> list[Block]:
+    summary, target = run.summary, run.summary.target
+    per_class, finer = summary.per_class, summary.finer_figures
+    keys = list(per_class[target.classes[0]])
+    return [
+        Text("These figures force a call on every case, weighing the classes equally."),
+        plots.figure(
+            "roc",
+            "ROC per case.",
+            plots.roc(roc_curves(summary.predictions, target.classes, target.watched)),
+            run.synthetic,
+        ),
+        plots.figure(
+            "confusion",
+            "Confusion matrix per case.",
+            plots.confusion(summary.confusion, target.classes),
+            run.synthetic,
+        ),
+        Table(
+            "per-class",
+            "Each class against the rest. Sensitivity is recall.",
+            ["Class", "Cases", *map(title_of, keys)],
+            [
+                [name, int(count), *per_class[name].values()]
+                for name, count in zip(target.classes, summary.confusion.sum(axis=1), strict=True)
+            ],
+        ),
+        Table(
+            "figures",
+            f"All figures. From sensitivity to G-mean they are for {positive_name(run)} against the rest.",
+            ["Figure", "Per case", *(f"Per {level}" for level in finer)],
+            [
+                [title_of(key), estimate, *(own[key].value for own in finer.values())]
+                for key, estimate in summary.figures.items()
+                if key != "c_index"
+            ],
+        ),
+    ]
+
+
+def _probabilities(run: Run) -> list[Block]:
+    target, predictions = run.summary.target, run.summary.predictions
+    series = {}
+    for at in target.watched if len(target.classes) == 2 else range(len(target.classes)):
+        own, rows = predictions.probabilities[:, at], []
+        for group in np.array_split(
+            np.argsort(own, kind="stable"), min(len(own), max(3, min(10, len(own) // 20)))
+        ):
+            seen = binomtest(int((predictions.truth[group] == at).sum()), len(group))
+            rows.append((own[group].mean(), seen.statistic, *seen.proportion_ci(method="wilson")))
+        series[target.classes[at]] = rows
+    positive = np.isin(predictions.truth, target.watched)
+    chance, thresholds = predictions.probabilities[:, target.watched].sum(axis=1), np.linspace(0.01, 0.9, 90)
+    benefits = (net_benefit(positive, scores, thresholds) for scores in (chance, np.ones(len(chance))))
+    return [
+        plots.figure(
+            "calibration",
+            "Calibration: cases in groups of rising probability. Points on the diagonal mean what they say.",
+            plots.calibration(series, "probability"),
+            run.synthetic,
+        ),
+        plots.figure(
+            "decision-curve",
+            f"Decision curve for {positive_name(run)}. The model helps where its line is highest.",
+            plots.decision_curve(thresholds, *benefits),
+            run.synthetic,
+        ),
+    ]
+
+
+def _referral(run: Run) -> list[Block]:
+    summary, target = run.summary, run.summary.target
+    chosen = summary.referral[target.error]
+    others = [referral_figures(summary.held_out, target, error) for error in _PLOTTED_ERRORS]
+    points = np.array(
+        [(1 - one["called"], one["wrong_when_called"]) for one in others if one["called"]]
+    ).reshape(-1, 2)
+    mark = 1 - chosen["called"], chosen["wrong_when_called"] or 0
+    drawing = plots.error_against_referral(points[:, 0], points[:, 1], mark, chosen["wrong_if_forced"])
+    reasons = ", ".join(f"{reason.lower()} {count}" for reason, count in chosen["reasons"].items()) or "none"
+    return [
+        Text(
+            f"A case is called only if every other class can be ruled out, so that on average at most "
+            f"{percent(target.error)} of each class get a wrong call, in patients like those it was trained on. "
+            f"Cases referred: {reasons}."
+        ),
+        plots.figure("referral", "Error against the share referred.", drawing, run.synthetic),
+        Table(
+            "referral",
+            f"Shares of cases at each error setting. Forced calls are wrong in {chosen['wrong_if_forced']:.3f}.",
+            ["Error setting", "Called", "Wrong when called", f"{positive_name(run)} called as another class"],
+            [
+                [f"{error:g}", one["called"], one["wrong_when_called"], one["positives_called_negative"]]
+                for error, one in summary.referral.items()
+            ],
+        ),
+    ]

@@ -1,0 +1,33 @@
+"""A finished run, as its outputs need it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cystlens.cohort.cases import Cohort
+from cystlens.evaluation.intervals import Estimate
+from cystlens.evaluation.summary import Summary
+from cystlens.models.fitting.validation import Validation
+from cystlens.models.judging import CaseModel, Verdict
+from cystlens.models.recipe import Recipe
+from cystlens.reports.names import Names
+from cystlens.tiles.cutting import Layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    cohort: Cohort
+    recipe: Recipe
+    method: str  # of validation, in words
+    summary: Summary
+    model: CaseModel
+    layouts: Mapping[Path, Layout]
+    names: Names
+    synthetic: bool
+    # Only `train` has these.
+    seed: int | None = None
+    validation: Validation | None = None
+    shortcuts: Mapping[str, Estimate | None] = field(default_factory=dict)
+    parameters: Mapping[str, int] = field(default_factory=dict)  # of each branch's network
+    # Only `evaluate` has these: cases that were referred without a score, by name.
+    unscored: Mapping[str, Verdict] = field(default_factory=dict)

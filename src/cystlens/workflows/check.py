@@ -1,0 +1,55 @@
+"""Check a cohort without training on it."""
+
+from pathlib import Path
+from typing import Unpack
+
+from msgspec import Struct
+
+from cystlens.cohort.cases import Problem
+from cystlens.files import PathLike
+from cystlens.models.fitting.cost import rough_cost
+from cystlens.models.fitting.validation import tile_jobs
+from cystlens.slides.finding import find_images
+from cystlens.workflows.options import TrainingOptions
+from cystlens.workflows.planning import make_plan
+
+
+class Checked(Struct, frozen=True, kw_only=True):
+    patients: int
+    cases: int
+    images: int
+    classes: dict[str, int]  # cases of each
+    positive: tuple[str, ...]
+    problems: list[Problem]  # what stops training, or is left out of it as unusable
+    notes: list[Problem]
+    estimated_seconds: int | None
+    estimated_disk_bytes: int | None
+
+
+def check(cohort: PathLike, **options: Unpack[TrainingOptions]) -> Checked:
+    """Report every problem that `train` would meet with the same options, and what it would cost."""
+    source, given = Path(cohort), options.get("images")
+    beside = not given and not options.get("recurrence") and source.is_file() and find_images(source.parent)
+    plan = make_plan(source, Path(given) if given else source.parent if beside else None, options)
+    found = plan.cohort
+    if not (given or beside or source.is_dir() or options.get("recurrence")):
+        found.problems.append(
+            Problem("note", "Only the table was checked. Give --images to check the images too.")
+        )
+    seconds = size = None
+    if plan.splits and found.images:
+        surveys = [plan.surveys[image.path] for image in found.images]
+        estimate, size = rough_cost(plan.recipe, surveys, tile_jobs(plan.splits, len(found.cases)))
+        seconds = round(estimate)
+    ordered = sorted(found.problems, key=lambda problem: problem.row or 0)
+    return Checked(
+        patients=found.patients,
+        cases=len(found.cases),
+        images=len(found.images),
+        classes=found.class_counts(),
+        positive=plan.target.positive,
+        problems=[problem for problem in ordered if problem.severity != "note"],
+        notes=[problem for problem in ordered if problem.severity == "note"],
+        estimated_seconds=seconds,
+        estimated_disk_bytes=size,
+    )

@@ -1,0 +1,79 @@
+"""Show the whole product on synthetic slides."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cystlens.errors import UsageError, require_train_extra
+from cystlens.files import PathLike, write_file
+from cystlens.progress import say
+from cystlens.reports.tables import write_csv
+from cystlens.synthetic.cohort import draw_cohort, draw_new_slide
+from cystlens.workflows.diagnose import Diagnosis, diagnose
+from cystlens.workflows.train import Trained, train
+
+_NOTICE = "SYNTHETIC.txt"
+_OURS = (
+    "slides",
+    "lining",
+    "new",
+    "cohort.csv",
+    "cohort-marked.csv",
+    "recurrence.csv",
+    "diagnosis",
+    "recurrence",
+)
+
+
+@dataclass(frozen=True)
+class Demonstrated:
+    diagnosis_run: Trained
+    diagnosis: Diagnosis
+    recurrence_run: Trained
+    recurrence: Diagnosis
+
+
+def demo(*, out: PathLike = "cystlens-demo") -> Demonstrated:
+    """Draw a synthetic cohort in `out`, train a diagnosis and a recurrence model, and apply both to a new slide."""
+    out = Path(out)
+    require_train_extra("The demo")
+    if not (out / _NOTICE).exists() and any((out / name).exists() for name in _OURS):
+        raise UsageError(f"{out} holds files that the demo would replace. Choose another --out.")
+    write_file(
+        out / _NOTICE,
+        "Every image and outcome here is synthetic, drawn by 'cystlens demo'. None is a patient's.\n",
+    )
+    patients = draw_cohort(out / "slides", out / "lining")
+    write_csv(
+        out / "cohort.csv",
+        ("patient", "file", "diagnosis"),
+        [(p.name, p.slide, p.diagnosis) for p in patients],
+    )
+    write_csv(
+        out / "cohort-marked.csv",
+        ("patient", "file", "diagnosis", "annotations"),
+        [(p.name, p.slide, p.diagnosis, f"lining/{p.name}.geojson") for p in patients],
+    )
+    write_csv(
+        out / "recurrence.csv",
+        ("patient", "file", "recurred", "follow-up months"),
+        [(p.name, p.slide, "yes" if p.recurred else "no", p.months) for p in patients if p.months],
+    )
+    slide = draw_new_slide(out / "new")
+    say("Training a diagnosis model on the synthetic slides.")
+    first = train(
+        out / "cohort.csv", images=out / "slides", target="diagnosis", out=out / "diagnosis", overwrite=True
+    )
+    say("Training a recurrence model on the synthetic keratocysts.")
+    second = train(
+        out / "recurrence.csv",
+        images=out / "slides",
+        recurrence="recurred",
+        follow_up="follow-up months",
+        out=out / "recurrence",
+        overwrite=True,
+    )
+    call, risk = (
+        diagnose(run.model, slide, out=out / "new" / run.model.parent.name, overwrite=True)[0]
+        for run in (first, second)
+    )
+    return Demonstrated(first, call, second, risk)

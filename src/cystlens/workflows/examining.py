@@ -1,0 +1,76 @@
+"""Apply a model to images, and to the case that they make up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from cystlens.cohort.cases import Image
+from cystlens.encoders.extraction import Advance, ImageFeatures
+from cystlens.models.evidence import Evidence, TileCount
+from cystlens.models.gates import POOR_QUALITY
+from cystlens.models.judging import Verdict, verdict_on
+from cystlens.models.model import Model
+from cystlens.models.risk import Values
+from cystlens.models.scale import wrong_scale
+from cystlens.reports.pictures import Glimpse, glimpse
+from cystlens.slides.opening import open_slide
+from cystlens.tiles.tissue import find_tissue
+
+NO_TISSUE = "No tissue: none was found in the images."
+
+# What an image showed, or the reason why the model cannot judge it.
+Finding = Evidence | str
+
+
+@dataclass(frozen=True)
+class Examined:
+    finding: Finding
+    glimpse: Glimpse
+
+
+def evidence_in(model: Model, found: ImageFeatures, is_slide: bool) -> Evidence:
+    assert model.contents.tiles
+    features = [own[:, 0] if len(own) else own for own in found.features]
+    return model.contents.tiles.evidence(features, [TileCount.of(found.layout, is_slide)])
+
+
+def examine(model: Model, image: Image, name: str, advance: Advance) -> Examined:
+    recipe = model.contents.recipe
+    with open_slide(image.path, image.mpp) as slide:
+        tissue = find_tissue(slide)
+        if reason := wrong_scale(recipe.tiles, slide.mpp, slide.is_slide):
+            advance(1)
+            return Examined(reason, glimpse(name, slide, tissue.overview, None, np.empty(0)))
+        found = model.extractor.extract(slide, tissue, advance)
+        evidence, selects = (
+            evidence_in(model, found, slide.is_slide),
+            any(b.select_regions for b in recipe.branch),
+        )
+        return Examined(
+            evidence, glimpse(name, slide, tissue.overview, found.layout, evidence.probabilities, selects)
+        )
+
+
+def obstacles(findings: Sequence[Finding]) -> list[str]:
+    """Why a case with these images cannot be called, whatever its score."""
+    reasons = list(dict.fromkeys(finding for finding in findings if isinstance(finding, str)))
+    counts = [count for finding in findings if isinstance(finding, Evidence) for count in finding.images]
+    if counts and not any(count.usable for count in counts):
+        reasons.append(POOR_QUALITY if any(count.spoiled for count in counts) else NO_TISSUE)
+    return reasons
+
+
+def case_verdict(model: Model, findings: Sequence[Finding], covariates: Values) -> Verdict:
+    parts, reasons = [finding for finding in findings if isinstance(finding, Evidence)], obstacles(findings)
+    evidence = Evidence.joined(parts) if parts else None
+    if model.contents.tiles and not (evidence and len(evidence.distance)):
+        return Verdict(status="refer", reason=" ".join(reasons))
+    verdict = verdict_on(model.contents.case.read(evidence, covariates), model.contents.target)
+    # An image that was not examined may be the one that shows the lesion.
+    return (
+        replace(verdict, status="refer", call="", reason=" ".join([*reasons, verdict.reason]).strip())
+        if reasons
+        else verdict
+    )

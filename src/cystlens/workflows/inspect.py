@@ -1,0 +1,99 @@
+"""Say what a file is, and draw what cystlens sees in it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from cystlens.encoders.extraction import Extractor
+from cystlens.errors import InputError
+from cystlens.files import PathLike, as_paths, distinct_file_names, write_file
+from cystlens.models.recipe import load_recipe
+from cystlens.parallel import map_images
+from cystlens.progress import bar
+from cystlens.reports.overview import draw_annotations, draw_overview
+from cystlens.reports.pictures import png
+from cystlens.slides.annotations.reading import read_annotations
+from cystlens.slides.finding import ANNOTATION_SUFFIXES, annotations_beside, find_images, telling_names
+from cystlens.slides.opening import checked_mpp, open_slide
+from cystlens.tiles.grid import Tiling
+from cystlens.tiles.tissue import find_tissue
+
+
+def inspect(
+    files: PathLike | Sequence[PathLike],
+    *,
+    out: PathLike | None = None,
+    mpp: float | None = None,
+    recipe: PathLike = "default",
+) -> list[dict[str, Any]]:
+    """A dictionary for each image or annotation file, with `error` if it cannot be used.
+
+    With `out`, also screen the recipe's tiles, and draw them with the tissue and the annotations.
+    """
+    tiling, mpp = load_recipe(recipe).tiles, checked_mpp(mpp)
+    paths = [file for path in as_paths(files) for file in (path.is_dir() and find_images(path)) or [path]]
+    pictures = [
+        Path(out, f"{name}.overview.png") if out else None
+        for name in distinct_file_names(telling_names(paths))
+    ]
+
+    def look(job: tuple[Path, Path | None]) -> dict[str, Any]:
+        path, picture = job
+        if path.is_dir():
+            raise InputError(f"{path} holds no images. Check the folder.")
+        facts = (
+            _annotation_facts(path, picture)
+            if path.suffix.lower() in ANNOTATION_SUFFIXES
+            else _image_facts(path, mpp, tiling, picture)
+        )
+        return facts | ({"picture": str(picture)} if picture else {})
+
+    facts = []
+    with bar("Inspecting", len(paths), "file") as progress:
+        for path, found in zip(paths, map_images(look, zip(paths, pictures, strict=True)), strict=True):
+            facts.append(
+                {"file": str(path), **({"error": str(found)} if isinstance(found, InputError) else found)}
+            )
+            progress.update()
+    return facts
+
+
+def _annotation_facts(path: Path, picture: Path | None) -> dict[str, Any]:
+    found = read_annotations(path)
+    if picture:
+        write_file(picture, png(draw_annotations(found.regions)))
+    return {
+        "format": found.format,
+        "regions": len(found.regions),
+        "labels": dict(Counter(r.label for r in found.regions)),
+    }
+
+
+def _image_facts(path: Path, mpp: float | None, tiling: Tiling, picture: Path | None) -> dict[str, Any]:
+    with open_slide(path, mpp) as slide:
+        tissue = find_tissue(slide)
+        facts = {
+            "kind": "slide" if slide.is_slide else "photo",
+            "format": slide.format,
+            "width": slide.width,
+            "height": slide.height,
+            "mpp": slide.mpp,
+            "mpp_source": slide.mpp_source,
+            "origin": list(slide.origin),
+            "tissue_fraction": round(tissue.fraction, 5),
+            **slide.details,
+        }
+        regions = read_annotations(marks).placed_on(slide) if (marks := annotations_beside(path)) else []
+        facts |= {"annotations": str(marks), "regions": len(regions)} if marks else {}
+        if picture:
+            layout = (
+                Extractor(tiling if slide.mpp else replace(tiling, mpp=None), [])
+                .extract(slide, tissue)
+                .layout
+            )
+            facts |= {"tiles": len(layout.usable.corners), "spoiled_tiles": layout.fault_counts()}
+            write_file(picture, png(draw_overview(tissue, layout, regions)))
+    return facts

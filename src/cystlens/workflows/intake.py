@@ -1,0 +1,103 @@
+"""Look at a cohort's images and encode them, leaving out, by name, what cannot be used."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from cystlens.cohort.cases import Cohort, Image, Problem
+from cystlens.encoders.extraction import Advance, Extractor
+from cystlens.encoders.survey import Survey, survey_image
+from cystlens.errors import InputError
+from cystlens.evaluation.duplicates import find_duplicates
+from cystlens.parallel import map_images
+from cystlens.progress import bar, say
+from cystlens.slides.slide import SYNTHETIC
+from cystlens.tiles.cutting import Layout
+
+Result = TypeVar("Result")
+
+_MOST_SAID = 40
+
+
+def for_each_image(
+    cohort: Cohort, images: Sequence[Image], label: str, work: Callable[[Image, Advance], Result]
+) -> dict[Path, Result]:
+    """An image on which the work fails becomes a problem of the cohort, and leaves it."""
+    results, failed = {}, set()
+    with bar(label, len(images), "image") as progress:
+        for image, result in zip(
+            images, map_images(lambda image: work(image, progress.update), images), strict=True
+        ):
+            if isinstance(result, InputError):
+                cohort.problems.append(Problem("failed", str(result), image.row))
+                failed.add(image.path)
+            else:
+                results[image.path] = result
+    cohort.keep_images(lambda image: image.path not in failed, "no image could be read")
+    return results
+
+
+def survey_cohort(cohort: Cohort) -> dict[Path, Survey]:
+    def look(image: Image, advance: Advance) -> Survey:
+        survey = survey_image(image.path, image.mpp)
+        advance(1)
+        return survey
+
+    surveys = for_each_image(cohort, cohort.images, "Checking images", look)
+    cohort.cases = [
+        replace(case, scanner=case.scanner or surveys[case.images[0].path].scanner or "")
+        for case in cohort.cases
+    ]
+    return surveys
+
+
+def encode_cohort(
+    cohort: Cohort, images: Sequence[Image], surveys: Mapping[Path, Survey], extractor: Extractor
+) -> dict[Path, Layout]:
+    """Fill the feature cache."""
+
+    def encode(image: Image, advance: Advance) -> Layout:
+        return extractor.cached(image.path, surveys[image.path].digest, image.mpp, advance).layout
+
+    return for_each_image(cohort, images, "Encoding", encode)
+
+
+def is_synthetic(surveys: Mapping[Path, Survey]) -> bool:
+    return any(survey.scanner == SYNTHETIC for survey in surveys.values())
+
+
+def audit_duplicates(cohort: Cohort, surveys: Mapping[Path, Survey], skip: bool) -> None:
+    """A copy is a mistake in the cohort, and stops the run. A field that was photographed twice is left out."""
+    doubled = set()
+    for pair in find_duplicates(cohort.cases, surveys):
+        first, second = (
+            f"{image.path.name} ({f'row {image.row}, ' if image.row else ''}patient {case.patient}, {image.label or case.label})"
+            for case, image in (pair.first, pair.second)
+        )
+        if pair.is_copy and not skip:
+            message = f"{first} and {second} are the same image. Correct the cohort, or go on without both: --skip-duplicates."
+            cohort.problems.append(Problem("stop", message, pair.first[1].row))
+        else:
+            what = "are the same image" if pair.is_copy else "show the same field"
+            cohort.problems.append(
+                Problem("note", f"{first} and {second} {what}, so both are left out.", pair.first[1].row)
+            )
+            doubled |= {pair.first[1].path, pair.second[1].path}
+    cohort.keep_images(lambda image: image.path not in doubled, "its images are also another patient's")
+
+
+def refuse_if_stopped(cohort: Cohort) -> None:
+    if stops := [problem for problem in cohort.problems if problem.severity == "stop"]:
+        tell(problem for problem in cohort.problems if problem.severity == "failed")
+        raise InputError(
+            "\n".join([f"Cannot use {cohort.source} as it is:", *(f"  {problem}" for problem in stops)])
+        )
+
+
+def tell(problems: Iterable[Problem]) -> None:
+    ordered = sorted(problems, key=lambda problem: problem.severity == "note")
+    for problem in ordered[:_MOST_SAID]:
+        say(f"{'Note' if problem.severity == 'note' else 'Failed'}: {problem}")
+    if len(ordered) > _MOST_SAID:
+        say(f"And {len(ordered) - _MOST_SAID} more. 'cystlens check' lists them all.")

@@ -1,0 +1,82 @@
+"""The keyword options that `check`, `train` and `evaluate` share. Each is the command option of its name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypedDict
+
+from cystlens.cohort.cases import Columns
+from cystlens.cohort.table import column_key
+from cystlens.errors import UsageError, suggestion
+from cystlens.files import PathLike
+
+
+class CohortOptions(TypedDict, total=False):
+    images: PathLike | None
+    target: str | None
+    patient: str | None
+    recurrence: str | None
+    follow_up: str | None
+    start: str | None
+    time_unit: str | None
+    site: str | None
+    mpp: float | None
+    skip_duplicates: bool
+
+
+class TrainingOptions(CohortOptions, total=False):
+    covariates: Sequence[str] | str
+    horizons: Sequence[float]
+    tile_label: str | None
+    positive: Sequence[str] | str
+    group: Mapping[str, Sequence[str] | str]
+    recipe: PathLike
+    encoder: str | None
+    epochs: int | None
+    one_slide: bool
+    error: float
+    folds: int
+    repeats: int | None
+    holdout: bool
+    split: str | None
+    leave_site_out: bool
+    seed: int
+
+
+def refuse_unknown(options: Iterable[str], kind: type) -> None:
+    for name in options:
+        if name not in kind.__annotations__:
+            raise UsageError(f"There is no option '{name}'. {suggestion(name, kind.__annotations__)}")
+
+
+def listed(names: Sequence[str] | str) -> list[str]:
+    """Names, given as a list or with commas between them."""
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
+
+
+def columns_of(options: TrainingOptions) -> Columns:
+    columns = Columns(
+        target=options.get("target"),
+        patient=options.get("patient"),
+        recurrence=options.get("recurrence"),
+        follow_up=options.get("follow_up"),
+        start=options.get("start"),
+        covariates=tuple(dict.fromkeys(listed(options.get("covariates", ())))),
+        site=options.get("site"),
+        split=options.get("split"),
+        tile_label=options.get("tile_label"),
+    )
+    if columns.target and columns.recurrence:
+        raise UsageError("Give --target for a diagnosis or --recurrence for a recurrence model, not both.")
+    if not columns.recurrence and (columns.follow_up or columns.covariates):
+        raise UsageError(
+            "--follow-up and --covariates are for recurrence models. Name that column with --recurrence."
+        )
+    if columns.recurrence and options.get("group"):
+        raise UsageError("--group merges diagnoses, and a recurrence model has none.")
+    if options.get("horizons") and not columns.follow_up:
+        raise UsageError(
+            "--horizons needs the time for which each patient was followed. Name it with --follow-up."
+        )
+    outcomes = {column_key(name) for name in (columns.recurrence, columns.follow_up) if name}
+    if leaking := [name for name in columns.covariates if column_key(name) in outcomes]:
+        raise UsageError(f"'{leaking[0]}' is the outcome, so it cannot also be a covariate.")
+    return columns

@@ -1,0 +1,197 @@
+"""Everything that is settled before training starts. `check` reports it, and `train` goes on from it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cystlens.cohort import folds
+from cystlens.cohort.cases import Case, Cohort, Columns, Problem
+from cystlens.cohort.labels import class_problems, named_classes, regroup, usual_positives
+from cystlens.cohort.outcomes import unit_named
+from cystlens.cohort.reading import read_cohort
+from cystlens.encoders.survey import Survey
+from cystlens.errors import InputError, UsageError, some_of
+from cystlens.models.fitting.marks import Marks, read_marks
+from cystlens.models.fitting.survival import supported_time, times_and_events, usual_horizons
+from cystlens.models.recipe import Recipe, load_recipe
+from cystlens.models.scale import tiling_for, wrong_scale
+from cystlens.models.target import Target
+from cystlens.slides.opening import checked_mpp
+from cystlens.workflows.intake import audit_duplicates, survey_cohort
+from cystlens.workflows.options import TrainingOptions, columns_of, listed, refuse_unknown
+
+_INNER_FOLDS = 3
+
+
+@dataclass
+class Plan:
+    cohort: Cohort
+    recipe: Recipe
+    target: Target
+    seed: int
+    surveys: dict[Path, Survey] = field(default_factory=dict)  # empty for a model of covariates alone
+    marks: dict[Path, Marks] = field(default_factory=dict)
+    splits: list[folds.Split] = field(default_factory=list)  # empty if a problem stops the run
+    method: str = ""
+
+
+def make_plan(source: Path, images: Path | None, options: TrainingOptions) -> Plan:
+    """Wrong usage raises. What is wrong with the cohort is collected in its problems."""
+    _refuse_senseless(options)
+    columns = columns_of(options)
+    recipe = load_recipe(options.get("recipe", "default"), options.get("encoder"), options.get("epochs"))
+    if options.get("one_slide"):
+        recipe = replace(recipe, case=replace(recipe.case, slides="one"))
+    mpp, unit = checked_mpp(options.get("mpp")), unit_named(options.get("time_unit"))
+    cohort = read_cohort(source, images, columns, mpp=mpp, time_unit=unit)
+    labels = sorted({*cohort.class_counts(), *(case.label for case, _ in cohort.left_out if case.label)})
+    groups = {
+        name: list(named_classes(listed(own), labels, "--group"))
+        for name, own in options.get("group", {}).items()
+    }
+    regroup(cohort, groups)
+    surveys = survey_cohort(cohort) if cohort.images else {}
+    if surveys:
+        audit_duplicates(cohort, surveys, options.get("skip_duplicates", False))
+    cohort.problems += class_problems(cohort)
+    plan = Plan(cohort, recipe, _target(cohort, columns, groups, options), options.get("seed", 0), surveys)
+    if recipe.case.threshold and len(plan.target.classes) > 2:
+        raise UsageError(
+            f"The recipe {recipe.name} has a slide rule for two classes. Merge classes with --group."
+        )
+    if cohort.images:
+        _settle_scale(plan)
+        _read_marks(plan)
+    if not any(problem.severity == "stop" for problem in cohort.problems):
+        try:
+            plan.splits, plan.method = _splits(cohort.cases, recipe, plan.seed, options)
+            folds.refuse_unlearnable(cohort.cases, plan.splits)
+        except InputError as error:
+            plan.splits = []
+            cohort.problems.append(Problem("stop", str(error)))
+    return plan
+
+
+def _refuse_senseless(options: TrainingOptions) -> None:
+    refuse_unknown(options, TrainingOptions)
+    if sum(map(bool, (options.get("holdout"), options.get("split"), options.get("leave_site_out")))) > 1:
+        raise UsageError("Choose one of --holdout, --split and --leave-site-out.")
+    if not 0 < options.get("error", 0.1) < 0.5:
+        raise UsageError("--error is a share above 0 and below 0.5, such as 0.05.")
+    repeats = options.get("repeats")
+    if (
+        options.get("folds", 5) < 2
+        or (repeats is not None and repeats < 1)
+        or options.get("seed", 0) not in range(10**6)
+    ):
+        raise UsageError("--folds must be at least 2, --repeats at least 1, and --seed from 0 to 999999.")
+    if not all(horizon > 0 for horizon in options.get("horizons", ())):
+        raise UsageError("Each of --horizons must be above zero.")
+
+
+def _target(
+    cohort: Cohort, columns: Columns, groups: dict[str, list[str]], options: TrainingOptions
+) -> Target:
+    classes = tuple(cohort.class_counts())
+    named = listed(options.get("positive", ())) if len(classes) > 1 else []
+    positive = tuple(dict.fromkeys(named_classes(named, classes, "--positive"))) or usual_positives(classes)
+    if named and len(positive) == len(classes):
+        raise UsageError("--positive names every class. Name only those that must not be missed.")
+    return Target(
+        classes=classes,
+        positive=positive,
+        groups=groups,
+        error=options.get("error", 0.1),
+        columns=columns,
+        horizons=_horizons(cohort, options.get("horizons", ()))
+        if columns.follow_up and len(classes) == 2
+        else (),
+        time_unit=cohort.time_unit,
+    )
+
+
+def _horizons(cohort: Cohort, asked: Sequence[float]) -> tuple[float, ...]:
+    times, events = times_and_events(cohort.cases)
+    if not asked:
+        return usual_horizons(times, events, cohort.time_unit)
+    limit = supported_time(times)
+    if beyond := [f"{horizon:g}" for horizon in asked if horizon > limit]:
+        message = f"Too few patients were followed past {limit:g} to give a risk at {some_of(beyond)}."
+        if len(beyond) == len(asked):
+            raise UsageError(f"{message} Give shorter --horizons, in the unit of the follow-up column.")
+        cohort.problems.append(Problem("note", message))
+    return tuple(sorted({float(horizon) for horizon in asked if horizon <= limit}))
+
+
+def _settle_scale(plan: Plan) -> None:
+    surveys: Mapping[Path, Survey] = {image.path: plan.surveys[image.path] for image in plan.cohort.images}
+    wanted, problems = plan.recipe.tiles, plan.cohort.problems
+    tiling = tiling_for(wanted, list(surveys.values()))
+    plan.recipe = replace(plan.recipe, tiles=tiling)
+    if tiling.mpp and tiling.mpp != wanted.mpp:
+        problems.append(
+            Problem(
+                "note",
+                f"The images are coarser than the recipe expects, so tiles are cut at {tiling.mpp:.3g} µm per pixel.",
+            )
+        )
+    if not tiling.mpp and not tiling.whole_photo and any(survey.mpp for survey in surveys.values()):
+        problems.append(Problem("note", "Only some photos have a scale, so all are used at their own size."))
+    for image in plan.cohort.images:
+        survey = surveys[image.path]
+        if not tiling.mpp and survey.is_slide:
+            reason = (
+                f"it is a slide, and the recipe {plan.recipe.name} is for photos. Choose another --recipe."
+            )
+        elif not survey.mpp and tiling.mpp:
+            reason = (
+                "the file records no usable pixel size. Pass --mpp, or add an 'mpp' column to the cohort."
+            )
+        else:
+            reason = wrong_scale(tiling, survey.mpp, survey.is_slide) or ""
+        if reason:
+            problems.append(Problem("stop", f"Cannot train on {image.path}: {reason}", image.row))
+        elif not survey.tissue_fraction:
+            problems.append(Problem("note", f"No tissue was found in {image.path}.", image.row))
+
+
+def _read_marks(plan: Plan) -> None:
+    ignored = set()
+    for case in plan.cohort.cases:
+        for image in case.images:
+            try:
+                if marks := read_marks(image, case, plan.target):
+                    plan.marks[image.path] = marks
+                    ignored.update(marks.ignored)
+            except InputError as error:
+                plan.cohort.problems.append(Problem("stop", str(error), image.row))
+    if plan.marks:
+        unused = (
+            f" Areas named {some_of(sorted(ignored))} are neither lining nor a class, and label nothing."
+            * bool(ignored)
+        )
+        plan.cohort.problems.append(
+            Problem("note", f"Annotations label the tiles of {len(plan.marks)} images.{unused}")
+        )
+
+
+def _splits(
+    cases: Sequence[Case], recipe: Recipe, seed: int, options: TrainingOptions
+) -> tuple[list[folds.Split], str]:
+    if column := options.get("split"):
+        return folds.by_column(cases, _INNER_FOLDS, seed), f"the split in the column '{column}'"
+    if options.get("leave_site_out"):
+        return folds.by_site(cases, _INNER_FOLDS, seed), "leaving out one site at a time"
+    if options.get("holdout"):
+        return folds.hold_out(
+            cases, recipe.holdout, _INNER_FOLDS, seed
+        ), f"one split that holds out {recipe.holdout:.0%} of the patients"
+    repeats = options.get("repeats") or recipe.repeats
+    splits = folds.cross_validation(cases, options.get("folds", 5), repeats, seed)
+    return (
+        splits,
+        f"{len(splits) // repeats}-fold cross-validation by patient"
+        + f", repeated {repeats} times" * (repeats > 1),
+    )
