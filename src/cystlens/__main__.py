@@ -1,3 +1,4 @@
 from cystlens.cli import main
 
-main(prog_name="cystlens")
+if __name__ == "__main__":
+    main()

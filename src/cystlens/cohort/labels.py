@@ -105,4 +105,6 @@ def class_problems(cohort: Cohort, expected: Iterable[str] = ()) -> list[Problem
 
 def _near_miss(first: str, second: str) -> bool:
     first, second = folded(first), folded(second)
+    if bool(_NEGATED.search(first)) != bool(_NEGATED.search(second)):
+        return False
     return sorted(first) == sorted(second) or SequenceMatcher(None, first, second).ratio() >= 0.8

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cystlens.arrays import Floats
+from cystlens.arrays import Flags, Floats, Pixels
 from cystlens.encoders.cache import Cache
 from cystlens.encoders.runtime import Runner
 from cystlens.encoders.survey import PIXELS_VERSION
@@ -16,9 +16,9 @@ from cystlens.parallel import CORES
 from cystlens.slides.opening import open_slide
 from cystlens.slides.slide import Slide
 from cystlens.tiles.augment import Augmentation, augmented
-from cystlens.tiles.cutting import Layout, lay_out, network_view, screened_tile
+from cystlens.tiles.cutting import Layout, focus_reduction, lay_out, network_view
 from cystlens.tiles.grid import Tiling
-from cystlens.tiles.quality import Fault
+from cystlens.tiles.quality import Fault, Look, faults_of, look_of
 from cystlens.tiles.tissue import Tissue, find_tissue
 
 # Neighbouring tiles share decoded chunks, so each thread takes a run of them.
@@ -34,6 +34,12 @@ class Encoding:
     select_regions: bool = False
     augmentation: Augmentation = field(default_factory=Augmentation)
     views: int = 0  # augmented copies of each tile, encoded after the tile itself
+
+    def features(self, tile: Pixels, seed: tuple[int, int]) -> Floats:
+        copies = (
+            augmented(tile, self.augmentation, np.random.default_rng([*seed, n])) for n in range(self.views)
+        )
+        return np.array([self.runner(view) for view in (tile, *copies)])
 
 
 @dataclass(frozen=True)
@@ -73,35 +79,58 @@ class Extractor:
 
     def extract(self, slide: Slide, tissue: Tissue, advance: Advance = float, seed: int = 0) -> ImageFeatures:
         layout = lay_out(slide, tissue, self.tiling)
-        faults = layout.faults.copy()
-        candidates = np.flatnonzero(faults == Fault.NONE).tolist()
+        side, reduction = self.tiling.input, focus_reduction(slide, layout.grid, self.tiling)
+        candidates = np.flatnonzero(layout.faults == Fault.NONE)
+        looks = np.zeros((len(candidates), len(Look._fields)))
+        readable = np.zeros(len(candidates), bool)
+        encoded = _FeatureStore(len(candidates))
 
-        def encode(run: list[int]) -> list[list[Floats]]:
-            encoded = []
-            for index in run:
-                box = layout.grid.box(index)
-                tile = screened_tile(slide, box, self.tiling)
-                if isinstance(tile, Fault):
-                    faults[index] = tile
-                    continue
-                by_encoding = []
-                for encoding in self.encodings:
-                    views = [network_view(slide, box, tile, layout.stain, encoding.select_regions)]
-                    for view in range(encoding.views):
-                        views.append(
-                            augmented(
-                                views[0], encoding.augmentation, np.random.default_rng([seed, index, view])
-                            )
-                        )
-                    by_encoding.append(np.array([encoding.runner(view) for view in views]))
-                encoded.append(by_encoding)
+        def encode(run: range) -> None:
+            for at in run:
+                box = layout.grid.box(candidates[at])
+                if (tile := slide.read(box, side, side)) is not None:
+                    readable[at] = True
+                    if self.tiling.quality_control:
+                        looks[at] = look_of(tile, reduction, tissue.glass)
+                    for number, how in enumerate(self.encodings):
+                        view = network_view(slide, box, tile, layout.stain, how.select_regions)
+                        encoded.put(number, at, how.features(view, (seed, int(candidates[at]))))
             advance(len(run) / len(candidates))
-            return encoded
 
-        runs = [candidates[start : start + _RUN] for start in range(0, len(candidates), _RUN)]
-        tiles = [tile for run in (_TILE_THREADS.map if len(runs) > 1 else map)(encode, runs) for tile in run]
-        if not candidates:
-            advance(1)
-        slide.refuse_if_damaged(np.count_nonzero(faults == Fault.DAMAGED) / max(len(faults), 1))
-        features = [np.array([tile[at] for tile in tiles], np.float32) for at in range(len(self.encodings))]
+        runs = [range(start, min(start + _RUN, len(candidates))) for start in range(0, len(candidates), _RUN)]
+        list((_TILE_THREADS.map if len(runs) > 1 else map)(encode, runs))
+        advance(0 if runs else 1)
+        slide.refuse_if_damaged(np.count_nonzero(~readable) / max(len(layout.faults), 1))
+        faults = layout.faults.copy()
+        faults[candidates[~readable]] = Fault.DAMAGED
+        if self.tiling.quality_control:
+            faults[candidates[readable]] = faults_of(
+                looks[readable], layout.tissue_shares[candidates[readable]]
+            )
+        features = [
+            encoded.take(number, faults[candidates] == Fault.NONE) for number in range(len(self.encodings))
+        ]
         return ImageFeatures(replace(layout, faults=faults), features, slide.mpp, slide.origin)
+
+
+class _FeatureStore:
+    """An array for each encoding, made when its first tile shows how wide it is."""
+
+    def __init__(self, tiles: int) -> None:
+        self._tiles = tiles
+        self._arrays: dict[int, Floats] = {}
+
+    def put(self, encoding: int, tile: int, features: Floats) -> None:
+        if encoding not in self._arrays:
+            self._arrays.setdefault(encoding, np.empty((self._tiles, *features.shape), np.float32))
+        self._arrays[encoding][tile] = features
+
+    def take(self, encoding: int, kept: Flags) -> Floats:
+        array = self._arrays.pop(encoding, np.empty((self._tiles, 1, 0), np.float32))
+        if kept.all():
+            return array
+        for row, tile in enumerate(
+            np.flatnonzero(kept)
+        ):  # in place, as a large slide's fill much of the memory
+            array[row] = array[tile]
+        return array[: np.count_nonzero(kept)]

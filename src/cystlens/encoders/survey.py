@@ -16,7 +16,7 @@ from cystlens.tiles.fingerprint import fingerprint
 from cystlens.tiles.tissue import find_tissue
 
 # Raise this whenever the same image and settings would give another survey, other tiles or other pixels.
-PIXELS_VERSION = 1
+PIXELS_VERSION = 2
 _REMEMBER_ABOVE_BYTES = 50_000_000
 
 
@@ -69,7 +69,7 @@ def content_digest(path: Path) -> str:
 def _file_digest(path: Path) -> str:
     def read() -> str:
         with path.open("rb") as file:
-            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
     status = path.stat()
     if status.st_size < _REMEMBER_ABOVE_BYTES:

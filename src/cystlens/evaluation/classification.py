@@ -41,7 +41,9 @@ def confusion_matrices(predictions: Predictions, weights: Floats) -> Floats:
     """Weightings x truth x call."""
     classes = predictions.probabilities.shape[1]
     cells = predictions.truth * classes + predictions.top
-    return np.array([np.bincount(cells, row, classes**2) for row in weights]).reshape(-1, classes, classes)
+    return np.array([np.bincount(cells, row, classes**2) for row in weights], float).reshape(
+        -1, classes, classes
+    )
 
 
 @np.errstate(invalid="ignore", divide="ignore")

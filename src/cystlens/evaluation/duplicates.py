@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from pathlib import Path
 
 import cv2
@@ -24,6 +23,7 @@ class Duplicate:
     first: tuple[Case, Image]
     second: tuple[Case, Image]
     is_copy: bool  # else two exposures of the same field
+    harmless: bool = False  # one file twice in one case
 
 
 def find_duplicates(cases: Sequence[Case], surveys: Mapping[Path, Survey]) -> list[Duplicate]:
@@ -31,23 +31,26 @@ def find_duplicates(cases: Sequence[Case], surveys: Mapping[Path, Survey]) -> li
     by_digest = defaultdict(list)
     for at, (_, image) in enumerate(entries):
         by_digest[surveys[image.path].digest].append(at)
-    identical = {pair for same in by_digest.values() for pair in combinations(same, 2)}
-    prints = [surveys[image.path].fingerprint for _, image in entries]
+    # Each copy is paired with the first alone, so that many copies of one file make a list and not a square.
+    identical = {(same[0], other) for same in by_digest.values() for other in same[1:]}
+    copies = {other for _, other in identical}
+    prints = [
+        b"" if at in copies else surveys[image.path].fingerprint for at, (_, image) in enumerate(entries)
+    ]
     alike = {(one, other) for one, other in matching_pairs(prints, prints) if one < other}
 
     def identity(at: int) -> tuple[str, str | None]:
         case, image = entries[at]
         return case.patient, image.label or case.label
 
-    return [
-        Duplicate(
-            entries[one],
-            entries[other],
-            (one, other) in identical or _is_copy(entries[one][1], entries[other][1]),
-        )
-        for one, other in sorted(identical | alike)
-        if identity(one) != identity(other)
-    ]
+    found = []
+    for one, other in sorted(identical | alike):
+        first, second = entries[one], entries[other]
+        if identity(one) != identity(other):
+            found.append(Duplicate(first, second, (one, other) in identical or _is_copy(first[1], second[1])))
+        elif (one, other) in identical and first[0] is second[0]:
+            found.append(Duplicate(first, second, is_copy=True, harmless=True))
+    return found
 
 
 def _is_copy(first: Image, second: Image) -> bool:

@@ -32,9 +32,13 @@ class Calibration(Struct, frozen=True):
         )
 
 
-def conformal_set(p_values: Floats, balanced: Floats, error: float) -> Flags:
-    """The classes that cannot be ruled out. Keeping a near-certain class only adds to the coverage."""
-    return (p_values > error + 1e-12) | (balanced >= 1 - error)
+def conformal_set(p_values: Floats, probabilities: Floats, error: float) -> Flags:
+    """The classes that cannot be ruled out.
+
+    A class that is still quite probable stays too. That only adds to the coverage, and without it the wrong
+    calls allowed of a common class could outnumber the right calls of a rare one.
+    """
+    return (p_values > error + 1e-12) | (probabilities > min(3 * error, 0.5))
 
 
 def patients_needed(error: float) -> int:

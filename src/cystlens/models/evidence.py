@@ -22,8 +22,7 @@ class TileCount(Struct, frozen=True):
 
     @classmethod
     def of(cls, layout: Layout, is_slide: bool) -> Self:
-        spoiled = int(np.count_nonzero(layout.faults))
-        return cls(len(layout.faults) - spoiled, spoiled, layout.grid_size, is_slide)
+        return cls(len(layout.usable.corners), layout.spoiled_tissue, layout.grid_size, is_slide)
 
 
 class Evidence(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """From a case's evidence to a call or a referral. Validation and diagnosis both end here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -38,7 +38,9 @@ class Reading:
 
     @classmethod
     def mean(cls, readings: Sequence[Self]) -> Self:
-        return cls(*(np.mean([getattr(one, part.name) for one in readings], axis=0) for part in fields(cls)))
+        """A class is ruled out if most of the readings rule it out, so p-values take their median."""
+        means = cls(*(np.mean([getattr(one, part.name) for one in readings], axis=0) for part in fields(cls)))
+        return replace(means, p_values=np.median([one.p_values for one in readings], axis=0))
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
@@ -64,7 +66,8 @@ class CaseModel(Struct, frozen=True):
     calibration: Calibration | None  # None for time to recurrence
 
     def read(self, evidence: Evidence | None, covariates: Values) -> Reading:
-        scores, excess = np.zeros(2), np.full(len(REASONS), -1.0)
+        scores: Floats = np.zeros(2)
+        excess: Floats = np.full(len(REASONS), -1.0)
         if self.rule and self.gates and evidence:
             evidence = evidence.of_one_slide() if self.one_slide else evidence
             scores, excess = self.rule.scores(evidence), self.gates.excess(evidence)
@@ -116,7 +119,7 @@ def verdict_on(reading: Reading, target: Target) -> Verdict:
 
 
 def _doubts(reading: Reading, target: Target, top: str) -> list[str]:
-    kept = conformal_set(reading.p_values, reading.balanced, target.error)
+    kept = conformal_set(reading.p_values, reading.probabilities, target.error)
     rivals = [at for at in np.flatnonzero(kept).tolist() if target.classes[at] != top]
     names = " and ".join(target.classes[at] for at in rivals)
     if rivals and (reading.references[rivals] < patients_needed(target.error)).all():

@@ -25,13 +25,13 @@ Decimals = Annotated[int, Meta(ge=1, le=3)]
 Depth = Annotated[int, Meta(ge=1, le=32)]
 
 
-class DenseHead(Training):
+class DenseHead(Training, frozen=True):
     components: Count | None = None  # of a PCA before the dense layers
     selected: Count | None = None  # the best features or components by ReliefF
     neighbours: Count = 10
 
 
-class Branch(Settings):
+class Branch(Settings, frozen=True):
     """An encoder and its tile head: `dense` if given, else the trained `network`'s own, else logistic."""
 
     name: str = "main"
@@ -43,7 +43,7 @@ class Branch(Settings):
     dense: DenseHead | None = None
 
 
-class CaseSettings(Settings):
+class CaseSettings(Settings, frozen=True):
     rule: Literal["mean", "share", "histogram"] = "mean"
     slides: Literal["all", "one"] = "all"
     threshold: Fraction | None = None  # of the share; fitted if absent
@@ -56,7 +56,7 @@ class CaseSettings(Settings):
     depths: Annotated[tuple[Depth, ...], Meta(min_length=1)] = (2, 3, 4, 5)
 
 
-class Recipe(Settings):
+class Recipe(Settings, frozen=True):
     name: str = "custom"
     description: str = ""
     holdout: Fraction = 0.2  # of the patients, when one split is asked for

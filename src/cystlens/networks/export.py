@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import onnx
 import torch
 
 from cystlens.arrays import Pixels
-from cystlens.networks.architectures import Encoder
 from cystlens.synthetic.calibration import calibration_tiles
 
 _INPUT = "tiles"
 
 
-def to_onnx(encoder: Encoder, side: int) -> bytes:
+def to_onnx(encoder: torch.nn.Module, side: int) -> bytes:
     """A graph for one tile at a time, which is as fast as a batch and cannot depend on a tile's neighbours."""
     tile = torch.zeros(1, side, side, 3, dtype=torch.uint8)
     with _quietly():
@@ -60,7 +60,7 @@ def quantised(graph: bytes, side: int) -> bytes:
 def _serialised(model: onnx.ModelProto) -> bytes:
     # The exporter notes each node's source file, which would mail this computer's paths along with a model.
     graph = model.graph
-    for part in (
+    parts: list[Any] = [
         model,
         graph,
         *graph.node,
@@ -68,7 +68,8 @@ def _serialised(model: onnx.ModelProto) -> bytes:
         *graph.output,
         *graph.value_info,
         *graph.initializer,
-    ):
+    ]
+    for part in parts:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     return model.SerializeToString()

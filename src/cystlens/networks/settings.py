@@ -26,7 +26,7 @@ class EncoderRecord(Struct, frozen=True, kw_only=True):
     giga_macs: float  # multiply-adds per tile at the usual input
 
 
-class Training(Settings):
+class Training(Settings, frozen=True):
     """Dense layers and their training: on top of an encoder's features, or together with the encoder."""
 
     hidden: tuple[Count, ...] = ()
@@ -39,7 +39,7 @@ class Training(Settings):
     batch: Annotated[int, Meta(ge=2, le=65_536)] = 32
 
 
-class NetworkTraining(Training):
+class NetworkTraining(Training, frozen=True):
     frozen_share: Share = 0  # of the epochs, at the start, in which only the dense layers learn
     z_score: bool = False  # by the training tiles' channel statistics, in place of the encoder's
 

@@ -16,7 +16,17 @@ from cystlens.tiles.tissue import Tissue
 
 _SIDE, _LEAST_SIDE, _LEGEND_HEIGHT = 2000, 900, 30
 _TISSUE, _GRID, _MARKS = rgb(PALETTE[2]), (70, 70, 70), rgb(PALETTE[0])
-_FAULT_COLOURS = ("#000000", "#e69f00", "#56b4e9", "#f0e442", "#d55e00", "#0072b2", "#cc79a7", "#999999")
+_FAULT_COLOURS = (
+    "#000000",
+    "#e69f00",
+    "#332288",
+    "#56b4e9",
+    "#f0e442",
+    "#d55e00",
+    "#44aa99",
+    "#882255",
+    "#999933",
+)
 
 Legend = dict[str, tuple[int, ...]]
 
@@ -41,7 +51,7 @@ def draw_overview(tissue: Tissue, layout: Layout, regions: Sequence[Region]) -> 
         colour = rgb(_FAULT_COLOURS[layout.faults[at] - 1]) if layout.faults[at] else _GRID
         cv2.rectangle(picture, *corners, colour, 3 if layout.faults[at] else 1)
     for name, count in layout.fault_counts().items():
-        legend[f"{name}: {count}"] = rgb(_FAULT_COLOURS[Fault[name.upper()] - 1])
+        legend[f"{name}: {count}"] = rgb(_FAULT_COLOURS[Fault[name.upper().replace(" ", "_")] - 1])
     return _with_legend(picture, legend | _draw_regions(picture, regions, scale, (0, 0)))
 
 

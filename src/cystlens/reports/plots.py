@@ -3,11 +3,13 @@
 import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import matplotlib as mpl
 import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.rcsetup import cycler
 from sklearn.metrics import roc_curve
 
 from cystlens.arrays import Flags, Floats, Ints
@@ -18,8 +20,8 @@ from cystlens.reports.pictures import PALETTE
 
 Drawing = Callable[[Axes], object]
 
-_STYLE = {
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=PALETTE),
+_STYLE: Any = {
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 9,
@@ -29,7 +31,7 @@ _STYLE = {
     "svg.hashsalt": "cystlens",
     "text.parse_math": False,  # a class may have dollar signs in its name
 }
-_GUIDE = {"color": "#999999", "linestyle": ":", "linewidth": 1.0}
+_GUIDE: dict[str, Any] = {"color": "#999999", "linestyle": ":", "linewidth": 1.0}
 _UNIT = (-0.02, 1.02)
 
 
@@ -67,9 +69,8 @@ def confusion(counts: Ints, classes: Sequence[str]) -> Drawing:
             colour = "white" if shares[row, column] > 0.6 else "black"
             axes.text(column + 0.5, row + 0.5, str(count), ha="center", va="center", color=colour)
         middles, names = np.arange(len(classes)) + 0.5, [name[:24] for name in classes]
-        axes.set_xticks(
-            middles, names, **({"rotation": 30, "ha": "right"} if len("".join(names)) > 26 else {})
-        )
+        crowded = len("".join(names)) > 26
+        axes.set_xticks(middles, names, rotation=20 * crowded, ha="right" if crowded else "center")
         axes.set_yticks(middles, names)
         axes.set(xlabel="Call, if forced", ylabel="Truth", ylim=(len(classes), 0))
 
@@ -95,7 +96,7 @@ def decision_curve(thresholds: Floats, model: Floats, treat_all: Floats) -> Draw
     def draw(axes: Axes) -> None:
         axes.plot(thresholds, model, label="Follow the model")
         axes.plot(thresholds, treat_all, label="Treat all as positive")
-        axes.axhline(0, label="Treat none", **_GUIDE)  # type: ignore[arg-type]
+        axes.axhline(0, label="Treat none", **_GUIDE)
         top = max(treat_all[0], 0.05)
         axes.set_ylim(-0.15 * top, 1.35 * top)
         _finish(axes, "Probability at which one would act", "Net benefit", "upper right")
@@ -109,7 +110,7 @@ def error_against_referral(
     def draw(axes: Axes) -> None:
         axes.plot(100 * referred, 100 * wrong, marker=".", label="At other error settings")
         axes.plot(*100 * np.array(chosen), "D", label="This model")
-        axes.axhline(100 * forced, label="If every case were called", **_GUIDE)  # type: ignore[arg-type]
+        axes.axhline(100 * forced, label="If every case were called", **_GUIDE)
         axes.set(xlim=(-2, 102), ylim=(-0.2, max(150 * forced, 110 * wrong.max(initial=0), 5)))
         _finish(axes, "Cases referred (%)", "Called cases that are wrong (%)", "upper right")
 
@@ -144,7 +145,7 @@ def recurrence_free(curves: Mapping[str, Curve], until: float, unit: str | None)
 
 def _finish(axes: Axes, across: str, up: str, legend: str, diagonal: bool = False) -> None:
     if diagonal:
-        axes.plot((0, 1), (0, 1), **_GUIDE)  # type: ignore[arg-type]
+        axes.plot((0, 1), (0, 1), **_GUIDE)
         axes.set(xlim=_UNIT, ylim=_UNIT)
     axes.set(xlabel=across, ylabel=up)
     axes.legend(loc=legend)  # type: ignore[call-overload]

@@ -87,10 +87,10 @@ def draw_wall(
 
     grain = 1 + 0.08 * noise(rng, width, height, 2, 2)
     amounts = (
-        np.asarray(cv2.GaussianBlur(dye, (3, 3), 0.6)) * grain * rng.uniform(0.8, 1.2)
+        np.asarray(cv2.GaussianBlur(dye, (3, 3), 0.6)) * grain * rng.uniform(0.6, 1.4)
         for dye in (haematoxylin, eosin)
     )
-    picture = dyed(next(amounts), next(amounts), rng.uniform(238, 248) * rng.uniform(0.99, 1, 3))
+    picture = dyed(next(amounts), next(amounts), rng.uniform(238, 248) * rng.uniform(0.97, 1, 3))
     along = x[80:-60:16]
     upper = np.column_stack([along, surface[along] - lining.keratin])
     return picture, np.concatenate([upper, np.column_stack([along, base[along]])[::-1]])

@@ -10,7 +10,7 @@ from cystlens.arrays import Pixels
 from cystlens.settings import Settings, Share
 
 
-class Augmentation(Settings):
+class Augmentation(Settings, frozen=True):
     rotation: Annotated[float, Meta(ge=0, le=180)] = 0  # degrees either way
     shear: Annotated[float, Meta(ge=0, le=60)] = 0  # degrees either way
     shift: Share = 0  # of the side

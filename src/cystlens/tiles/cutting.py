@@ -1,13 +1,13 @@
 """Choose an image's tiles and cut them. Training and diagnosis both get their pixels here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cystlens.arrays import Floats, Ints, Pixels, spread_evenly
 from cystlens.slides.slide import Box, Slide
 from cystlens.tiles.grid import Grid, Tiling, lay_grid
-from cystlens.tiles.quality import Fault, tile_fault
+from cystlens.tiles.quality import Fault
 from cystlens.tiles.regions import connective_patches, without_patches
 from cystlens.tiles.stain import apply_macenko, fit_macenko
 from cystlens.tiles.tissue import Tissue
@@ -15,6 +15,16 @@ from cystlens.tiles.tissue import Tissue
 _STAIN_TILES, _STAIN_PIXELS = 32, 100_000
 # A photo was aimed by someone who saw tissue in it, however little.
 _WHOLE_IMAGE_TISSUE = 0.002
+# Of a tile. A later fault names the tile if it has several.
+_MOST_COVERED = {
+    Fault.DUST: 0.04,
+    Fault.FOLDED: 0.1,
+    Fault.BUBBLE: 0.15,
+    Fault.INK: 0.08,
+    Fault.SCALE_BAR: 0.02,
+}
+_MOST_OF_LONE_TILE = 0.4
+_FOCUS_MPP = 1.0
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,7 @@ class Layout:
 
     grid: Grid
     faults: Ints  # a Fault for each
+    tissue_shares: Floats
     grid_size: int  # counting the glass too
     stain: Floats | None  # Macenko's matrix, if it was asked for and could be fitted
 
@@ -30,28 +41,47 @@ class Layout:
     def usable(self) -> Grid:
         return Grid(self.grid.corners[self.faults == Fault.NONE], self.grid.tile_width, self.grid.tile_height)
 
+    @property
+    def spoiled_tissue(self) -> int:
+        """Tiles, not counting ink on bare glass."""
+        return int(np.count_nonzero(self.faults[self.tissue_shares > 0]))
+
     def fault_counts(self) -> dict[str, int]:
         counts = np.bincount(self.faults, minlength=len(Fault))
-        return {fault.name.lower(): int(counts[fault]) for fault in Fault if fault and counts[fault]}
+        return {fault.in_words: int(counts[fault]) for fault in Fault if fault and counts[fault]}
 
 
 def lay_out(slide: Slide, tissue: Tissue, tiling: Tiling) -> Layout:
-    """The tissue tiles, before anyone has looked at their own pixels."""
+    """The tissue tiles, with the faults that the overview shows."""
     full = lay_grid(slide, tiling)
     shares = tissue.share_of_tiles(tissue.mask, full.corners, full.tile_width, full.tile_height)
     least = min(tiling.min_tissue, _WHOLE_IMAGE_TISSUE) if len(shares) == 1 else tiling.min_tissue
-    grid = Grid(full.corners[(shares >= least) & (shares > 0)], full.tile_width, full.tile_height)
-    faults = np.zeros(len(grid.corners), np.uint8)
-    stain = _fit_stain(slide, grid, tiling) if tiling.stain == "macenko" else None
-    return Layout(grid, faults, len(full.corners), stain)
+    has_tissue, faults = (shares >= least) & (shares > 0), np.zeros(len(shares), np.uint8)
+    for fault, most in _MOST_COVERED.items() if tiling.quality_control and tissue.artefacts.any() else ():
+        if (mask := tissue.artefacts == fault).any():
+            covered = tissue.share_of_tiles(mask, full.corners, full.tile_width, full.tile_height)
+            # A lone tile is all there is, so it is kept unless much of it is covered.
+            faults[covered > (_MOST_OF_LONE_TILE if len(shares) == 1 else most)] = fault
+    # Ink may hide tissue, so inked tiles are listed whether or not any shows.
+    listed = has_tissue | (faults == Fault.INK)
+    layout = Layout(
+        Grid(full.corners[listed], full.tile_width, full.tile_height),
+        faults[listed],
+        shares[listed],
+        len(shares),
+        None,
+    )
+    return (
+        replace(layout, stain=_fit_stain(slide, layout.usable, tiling))
+        if tiling.stain == "macenko"
+        else layout
+    )
 
 
-def screened_tile(slide: Slide, box: Box, tiling: Tiling) -> Pixels | Fault:
-    """The tile as it was scanned, or what is wrong with it."""
-    tile = slide.read(box, tiling.input, tiling.input)
-    if tile is None:
-        return Fault.DAMAGED
-    return (tiling.quality_control and tile_fault(tile)) or tile
+def focus_reduction(slide: Slide, grid: Grid, tiling: Tiling) -> float:
+    """How far to reduce a tile so that even a soft scan looks sharp in it, and only a blurred one does not."""
+    source_pixels = grid.tile_width / tiling.input
+    return max(2 / source_pixels, _FOCUS_MPP / (source_pixels * slide.mpp) if slide.mpp else 1)
 
 
 def network_view(slide: Slide, box: Box, tile: Pixels, stain: Floats | None, select_regions: bool) -> Pixels:

@@ -15,7 +15,7 @@ MAX_TILES = 2_000_000
 MAX_INPUT = 2048
 
 
-class Tiling(Settings):
+class Tiling(Settings, frozen=True):
     size: Count = 256  # pixels a side: at `mpp`, or the image's own pixels where there is no `mpp`
     mpp: Positive | None = 0.5
     input: Annotated[int, Meta(ge=32, le=MAX_INPUT)] = 128  # pixels a side that the network sees

@@ -1,8 +1,13 @@
-"""Find tiles that are not worth judging."""
+"""Find tiles whose own pixels are not worth judging: out of focus, faded or dark."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
-from cystlens.arrays import Pixels
+import cv2
+import numpy as np
+
+from cystlens.arrays import Floats, Ints, Pixels
+from cystlens.slides.slide import resized
 
 
 class Fault(IntEnum):
@@ -10,7 +15,62 @@ class Fault(IntEnum):
     DAMAGED = 1
     BLURRED = 2
     DARK = 3
+    FADED = 4
+    INK = 5
+    FOLDED = 6
+    BUBBLE = 7
+    DUST = 8
+    SCALE_BAR = 9
+
+    @property
+    def in_words(self) -> str:
+        return self.name.lower().replace("_", " ")
 
 
-def tile_fault(tile: Pixels) -> Fault:
-    return Fault.NONE
+# Sharpness depends on the scanner and the tissue, so each limit follows the image's own tiles, within bounds.
+_SHARPNESS_SHARE, _SHARPNESS_BOUNDS = 0.45, (0.14, 0.5)
+_CONTRAST_SHARE, _CONTRAST_BOUNDS = 0.4, (0.15, 0.55)
+_ENOUGH_TO_COMPARE = 8
+_DARK = 45
+
+
+class Look(NamedTuple):
+    sharpness: float  # the finest detail, against that four times coarser
+    contrast: float  # the optical density of the darkest structure
+    brightness: float
+
+
+def look_of(tile: Pixels, reduction: float, glass: Floats) -> Look:
+    """`reduction` brings the tile to a size at which a sharp scan has detail in every pixel."""
+    side = max(32, round(len(tile) / max(reduction, 1)))
+    full = np.ascontiguousarray(tile[..., 1])
+    green = resized(full, side, side)
+    fine, coarse = (
+        cv2.meanStdDev(cv2.Laplacian(level, cv2.CV_16S))[1].item()
+        for level in (green, cv2.pyrDown(cv2.pyrDown(green)))
+    )
+    darkest = max(cv2.minMaxLoc(cv2.blur(full, (2, 2)))[0], 1)
+    return Look(
+        fine / max(coarse, 1e-3),
+        float(np.log(glass[1] / darkest)),
+        max(cv2.mean(tile)),
+    )
+
+
+def faults_of(looks: Floats, tissue_shares: Floats) -> Ints:
+    """For all of an image's tiles at once, since each is judged beside the others."""
+    sharpness, contrast, brightness = looks.reshape(-1, len(Look._fields)).T
+    # The darkest structure in a sliver of tissue says little about the stain.
+    filled = tissue_shares >= 0.25
+
+    def limit(values: Floats, share: float, bounds: tuple[float, float]) -> float:
+        usual = np.percentile(values[filled], 60) if filled.sum() >= _ENOUGH_TO_COMPARE else 0
+        return float(np.clip(share * usual, *bounds))
+
+    faults = np.zeros(len(sharpness), np.uint8)
+    faults[contrast < limit(contrast, _CONTRAST_SHARE, _CONTRAST_BOUNDS) * np.where(filled, 1, 0.4)] = (
+        Fault.FADED
+    )
+    faults[sharpness < limit(sharpness, _SHARPNESS_SHARE, _SHARPNESS_BOUNDS)] = Fault.BLURRED
+    faults[brightness < _DARK] = Fault.DARK
+    return faults

@@ -13,6 +13,9 @@ import numpy as np
 from cystlens.arrays import Flags, Floats, Ints, Pixels
 from cystlens.slides.colour import refuse_unless_brightfield
 from cystlens.slides.slide import Slide
+from cystlens.tiles.artefacts import find_artefacts
+from cystlens.tiles.masks import grown, pieces_holding, square
+from cystlens.tiles.quality import Fault
 
 _OVERVIEW_MPP = 4.0
 _OVERVIEW_PIXELS = 16_000_000
@@ -29,6 +32,7 @@ _WHITE = (245.0, 245.0, 245.0)
 class Tissue:
     overview: Pixels
     mask: Flags
+    artefacts: Pixels  # a Fault for each pixel
     glass: Floats  # its colour
     width: int  # of the image, at full resolution
     height: int
@@ -55,12 +59,13 @@ def find_tissue(slide: Slide) -> Tissue:
     overview = slide.overview(downsample)
     refuse_unless_brightfield(overview, slide.path)
     grey = np.asarray(cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY), np.uint8)
-    textured = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _square(3)) > _TEXTURE
+    textured = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, square(3)) > _TEXTURE
     glass = _glass_colour(overview, grey, textured)
 
-    red, green, blue = cv2.split(optical_density(overview, glass))
+    density = optical_density(overview, glass)
+    red, green, blue = cv2.split(density)
     stain = cv2.subtract(cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue))
-    near_texture = cv2.dilate(textured.view(np.uint8), _square(5)).view(bool)
+    near_texture = grown(textured, 5)
     absorbing = (green >= _FAINT_DENSITY) & near_texture
     stained = absorbing & (stain >= _FAINT_STAIN)
     # Blood and keratin can be perfectly smooth. Both absorb green most, which tinted glass seldom does.
@@ -72,29 +77,16 @@ def find_tissue(slide: Slide) -> Tissue:
     else:
         stained |= dark & near_texture  # under a colour cast, tissue in a photo can be grey
     # Compression bleaches the thinnest strands, so what is merely darker counts where it joins stained tissue.
-    joined = cv2.morphologyEx((absorbing | stained).view(np.uint8), cv2.MORPH_CLOSE, _square(3)).view(bool)
+    joined = cv2.morphologyEx((absorbing | stained).view(np.uint8), cv2.MORPH_CLOSE, square(3)).view(bool)
     speck = _SPECK_UM2 / (slide.mpp * downsample) ** 2 if slide.mpp else _SPECK_PIXELS
     mask = pieces_holding(joined & ~unlit, stained, min(speck, grey.size / 100))
-    return Tissue(overview, mask, glass, slide.width, slide.height)
+    artefacts = find_artefacts(overview, density, mask, unlit, slide.is_slide)
+    return Tissue(overview, mask & (artefacts != Fault.INK), artefacts, glass, slide.width, slide.height)
 
 
 def optical_density(pixels: Pixels, glass: Floats) -> Pixels:
     table = np.log(glass / np.maximum(np.arange(256), 1)[:, None]) * _DENSITY_STEPS
     return np.asarray(cv2.LUT(pixels, table.clip(0, 255).round().astype(np.uint8)[None]), np.uint8)
-
-
-def pieces_holding(mask: Flags, seeds: Flags, least_area: float) -> Flags:
-    """The connected pieces of the mask that hold at least this area of seeds."""
-    count, labels = cv2.connectedComponents(mask.view(np.uint8))
-    kept = np.zeros(count, np.int64)
-    for top in range(0, len(mask), 256):  # in bands, as bincount copies to 64 bits
-        kept += np.bincount(labels[top : top + 256][seeds[top : top + 256]], minlength=count)
-    kept[0] = 0
-    return (kept >= max(least_area, 1))[labels]
-
-
-def _square(side: int) -> Pixels:
-    return np.ones((side, side), np.uint8)
 
 
 def _overview_downsample(slide: Slide) -> float:
@@ -107,7 +99,7 @@ def _overview_downsample(slide: Slide) -> float:
 def _glass_colour(overview: Pixels, grey: Pixels, textured: Flags) -> Floats:
     """The colour of the brighter smooth areas, or white where the image shows no glass."""
     step = max(1, max(grey.shape) // 400)
-    smooth = ~cv2.dilate(textured.view(np.uint8), _square(5)).view(bool)[::step, ::step]
+    smooth = ~grown(textured, 5)[::step, ::step]
     colours, shades = overview[::step, ::step][smooth].astype(np.float32), grey[::step, ::step][smooth]
     pink = colours[:, 1] < 0.87 * np.minimum(colours[:, 0], colours[:, 2] * 1.1)
     candidates = ~pink & (shades > 110) & (shades >= np.percentile(grey[::step, ::step], 90) - 25)
@@ -122,4 +114,8 @@ def _glass_colour(overview: Pixels, grey: Pixels, textured: Flags) -> Floats:
 def _wide_areas(mask: Flags) -> Flags:
     """Wide areas with their fringe: an eyepiece's black ring, or a canvas that was never scanned."""
     side = min(max(5, min(mask.shape) // 30), 31)
-    return cv2.dilate(cv2.erode(mask.view(np.uint8), _square(side)), _square(side + 10)) > 0
+    wide = cv2.erode(mask.view(np.uint8), square(side)).view(bool)
+    border = np.ones_like(mask)
+    border[1:-1, 1:-1] = False
+    # What does not reach the image's edge is ink or dirt.
+    return grown(pieces_holding(wide, border & wide, 1), side + 10)

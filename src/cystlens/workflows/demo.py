@@ -66,7 +66,7 @@ def demo(*, out: PathLike = "cystlens-demo") -> Demonstrated:
     say("Training a recurrence model on the synthetic keratocysts.")
     second = train(
         out / "recurrence.csv",
-        images=out / "slides",
+        images=out / "slides" / "keratocyst",
         recurrence="recurred",
         follow_up="follow-up months",
         out=out / "recurrence",

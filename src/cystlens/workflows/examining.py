@@ -32,7 +32,7 @@ class Examined:
 
 def evidence_in(model: Model, found: ImageFeatures, is_slide: bool) -> Evidence:
     assert model.contents.tiles
-    features = [own[:, 0] if len(own) else own for own in found.features]
+    features = [own[:, 0] for own in found.features]
     return model.contents.tiles.evidence(features, [TileCount.of(found.layout, is_slide)])
 
 

@@ -75,7 +75,7 @@ def _annotation_facts(path: Path, picture: Path | None) -> dict[str, Any]:
 def _image_facts(path: Path, mpp: float | None, tiling: Tiling, picture: Path | None) -> dict[str, Any]:
     with open_slide(path, mpp) as slide:
         tissue = find_tissue(slide)
-        facts = {
+        facts: dict[str, Any] = {
             "kind": "slide" if slide.is_slide else "photo",
             "format": slide.format,
             "width": slide.width,

@@ -75,7 +75,14 @@ def audit_duplicates(cohort: Cohort, surveys: Mapping[Path, Survey], skip: bool)
             f"{image.path.name} ({f'row {image.row}, ' if image.row else ''}patient {case.patient}, {image.label or case.label})"
             for case, image in (pair.first, pair.second)
         )
-        if pair.is_copy and not skip:
+        if pair.harmless:
+            cohort.problems.append(
+                Problem(
+                    "note", f"{first} and {second} are the same image, so it counts once.", pair.first[1].row
+                )
+            )
+            doubled.add(pair.second[1].path)
+        elif pair.is_copy and not skip:
             message = f"{first} and {second} are the same image. Correct the cohort, or go on without both: --skip-duplicates."
             cohort.problems.append(Problem("stop", message, pair.first[1].row))
         else:
@@ -89,7 +96,7 @@ def audit_duplicates(cohort: Cohort, surveys: Mapping[Path, Survey], skip: bool)
 
 def refuse_if_stopped(cohort: Cohort) -> None:
     if stops := [problem for problem in cohort.problems if problem.severity == "stop"]:
-        tell(problem for problem in cohort.problems if problem.severity == "failed")
+        tell(problem for problem in cohort.problems if problem.severity != "stop")
         raise InputError(
             "\n".join([f"Cannot use {cohort.source} as it is:", *(f"  {problem}" for problem in stops)])
         )

@@ -1,10 +1,7 @@
 """What is fitted to tile features by linear algebra: a logistic head, a projection, the training tissue."""
 
-import warnings
-
 import numpy as np
 from sklearn.decomposition import PCA
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.extmath import randomized_svd
 
@@ -32,10 +29,9 @@ def _centre_and_scale(features: Floats) -> tuple[Floats, Floats]:
 
 def fit_logistic(features: Floats, labels: Ints, owners: Ints, strength: float) -> Dense:
     centre, scale = _centre_and_scale(features)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fitted = LogisticRegression(C=strength, max_iter=300).fit(
-            (features - centre) / scale, labels, balancing_weights(labels, owners)
-        )
+    fitted = LogisticRegression(C=strength, max_iter=2000).fit(
+        (features - centre) / scale, labels, balancing_weights(labels, owners)
+    )
     layer = per_class(fitted.coef_.T.astype(np.float64)), per_class(fitted.intercept_.astype(np.float64))
     return Dense([layer]).after(centre, 1 / scale)
 

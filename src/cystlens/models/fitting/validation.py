@@ -4,10 +4,12 @@ import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 from msgspec import structs
+from threadpoolctl import threadpool_limits
 
 from cystlens.arrays import Floats, Ints, softmax
 from cystlens.cohort.cases import Case
@@ -23,6 +25,7 @@ from cystlens.models.recipe import Recipe
 from cystlens.models.rules import MeanRule
 from cystlens.models.target import Target
 from cystlens.networks.settings import Epoch
+from cystlens.parallel import CORES, ordered_map
 from cystlens.progress import bar
 
 ONE_SLIDE, COVARIATES_ALONE = "one slide", "covariates alone"
@@ -90,16 +93,26 @@ def run_tile_jobs(trainer: TileTrainer, jobs: Sequence[Job], work: Path) -> Tile
         trainer.outcomes and [own.tolist() for own in trainer.outcomes],
         images,
     )
+
+    def fitted(job: Job) -> TileFit:
+        key = key_of(run, job)
+        checkpoints = work / f"checkpoints-{key}"
+        if (fit := Cache(work).read(key, TileFit)) is None:
+            Cache(work).write(key, fit := trainer.run(job, checkpoints, progress.update))
+        shutil.rmtree(checkpoints, ignore_errors=True)
+        return fit
+
     fits = {}
-    with bar("Training", sum(sizes), "tile" if passes else "model") as progress:
-        for number, job in enumerate(jobs):
-            key = key_of(run, job)
-            checkpoints = work / f"checkpoints-{key}"
-            if (fit := Cache(work).read(key, TileFit)) is None:
-                Cache(work).write(key, fit := trainer.run(job, checkpoints, progress.update))
-            shutil.rmtree(checkpoints, ignore_errors=True)
+    # PyTorch fills the cores by itself. Small linear fits do better side by side, on one core each.
+    with bar("Training", sum(sizes), "tile" if passes else "model") as progress, threadpool_limits(1, "blas"):
+        for job, fit, done in zip(
+            jobs,
+            map(fitted, jobs) if passes else ordered_map(fitted, jobs, CORES),
+            accumulate(sizes),
+            strict=True,
+        ):
             fits[job.train] = fit
-            progress.update(sum(sizes[: number + 1]) - progress.n)
+            progress.update(done - progress.n)
     return fits
 
 
@@ -122,7 +135,7 @@ def validate(
     results: dict[int, list[HeldOut]] = defaultdict(list)
     unseen: dict[int, Evidence] = {}
     candidates, curves = [], []
-    with bar("Validating", len(splits) + 1, "fold") as progress:
+    with bar("Validating", len(splits) + 1, "fold") as progress, threadpool_limits(1):
         for split in splits:
             inner = (
                 {at: fits[_without(split, fold)].evidence[at] for fold in split.inner for at in fold.tolist()}
