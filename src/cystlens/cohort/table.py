@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-import chardet
-import clevercsv
 from python_calamine import CalamineError, CalamineWorkbook
 
 from cystlens.errors import InputError, UsageError, suggestion
@@ -111,8 +109,13 @@ def _too_large(path: Path) -> InputError:
 
 
 def _delimited(path: Path) -> tuple[str, list[list[list[str]]]]:
+    import chardet  # both are slow to load, and most diagnoses read no table
+    import clevercsv
+
     raw = path.read_bytes()
     text = raw.decode(chardet.detect(raw, max_bytes=len(raw) + 1)["encoding"] or "utf-8").lstrip("\ufeff")
+    if "\0" in text:
+        raise ValueError("it is not text")
     sample = "\n".join(line for line in text[:20_000].splitlines() if line.strip())
     dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|"], method="consistency")
     separator = (dialect and dialect.delimiter) or ","

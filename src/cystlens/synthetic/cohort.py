@@ -13,7 +13,7 @@ from cystlens.progress import bar
 from cystlens.synthetic.cysts import LININGS, MPP, draw_wall, write_pyramid
 
 _PATIENTS = {"keratocyst": 40, "radicular": 16, "orthokeratinised": 16}
-_MOST_DAUGHTERS = 12
+_MOST_DAUGHTERS = 24
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def draw_cohort(slides: Path, linings: Path) -> list[Patient]:
             f"synthetic-{number + 1:02}",
         )
         followed = diagnosis == "keratocyst"
-        daughters = int(rng.integers(6, _MOST_DAUGHTERS + 1)) * (followed and number % 2)
+        daughters = int(rng.integers(12, _MOST_DAUGHTERS + 1)) * (followed and number % 2)
         picture, outline = draw_wall(LININGS[diagnosis], rng, daughter_cysts=daughters)
         write_pyramid(slides / diagnosis / f"{name}.tiff", picture, MPP)
         ring = np.vstack([outline, outline[:1]]).round(1).tolist()
@@ -51,7 +51,7 @@ def draw_cohort(slides: Path, linings: Path) -> list[Patient]:
         }
         write_file(linings / f"{name}.geojson", json.dumps(feature))
         recurs, last_visit = (
-            rng.weibull(2) * (200 if not daughters else 200 / daughters),
+            rng.weibull(2) * (200 if not daughters else 400 / daughters),
             rng.uniform(36, 120),
         )
         return Patient(
@@ -72,5 +72,5 @@ def draw_cohort(slides: Path, linings: Path) -> list[Patient]:
 
 def draw_new_slide(folder: Path) -> Path:
     path = folder / "synthetic-new-keratocyst.tiff"
-    write_pyramid(path, draw_wall(LININGS["keratocyst"], np.random.default_rng(2), daughter_cysts=9)[0], MPP)
+    write_pyramid(path, draw_wall(LININGS["keratocyst"], np.random.default_rng(2), daughter_cysts=18)[0], MPP)
     return path

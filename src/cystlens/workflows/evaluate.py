@@ -114,6 +114,7 @@ def evaluate(
     )
     with staged(out) as stage:
         metrics = write_run(stage, run)
+        run.names.write_key(out)
     return Evaluated(out / "report.html", metrics, [str(p) for p in found.problems if p.severity == "failed"])
 
 

@@ -85,6 +85,7 @@ def train(
     )
     with staged(out) as stage:
         metrics = write_run(stage, run)
+        run.names.write_key(out)
         last = fits.get(tuple(range(len(plan.cohort.cases))), TileFit({}, {}))
         save_model(stage / "model.cystlens", _contents(run, last, sources), last.graphs)
     failures = [str(problem) for problem in plan.cohort.problems if problem.severity == "failed"]

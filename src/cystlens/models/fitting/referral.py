@@ -14,6 +14,7 @@ from cystlens.models.fitting.heads import balancing_weights
 from cystlens.models.gates import Gates, lining_tiles
 
 _LEAST_SLOPE = 0.02
+_USUAL_SPREAD = 3.0  # of calibrated logits
 _FAMILIAR_SHARE = 0.99
 _SCARCE = 0.1  # of the median case
 
@@ -21,17 +22,16 @@ _SCARCE = 0.1  # of the median case
 def fit_calibration(scores: Floats, labels: Ints, patients: Sequence[str]) -> Calibration:
     """One slope and a bias per class. The slope is positive, so calibration never reverses a ranking."""
     counts = np.bincount(labels, minlength=scores.shape[1])
-    # Platt's softened targets keep the slope finite when the classes separate perfectly.
-    doubt = (1 / (counts + 2))[labels, None]
-    targets = np.where(np.arange(len(counts)) == labels[:, None], 1 - doubt, doubt / (len(counts) - 1))
-    weights = balancing_weights(labels)[:, None] / len(labels)
+    targets, weights = np.eye(len(counts))[labels], balancing_weights(labels)[:, None] / len(labels)
+    # A weak prior keeps the slope finite when the classes separate perfectly.
+    ridge = (scores - scores.mean(axis=1, keepdims=True)).var(axis=0).mean() / _USUAL_SPREAD**2 / len(labels)
 
     def loss(parameters: Floats) -> tuple[float, Floats]:
-        logs = log_softmax(parameters[0] * scores + parameters[1:], axis=1)
+        slope = parameters[0]
+        logs = log_softmax(slope * scores + parameters[1:], axis=1)
         residuals = weights * (np.exp(logs) - targets)
-        return -float((weights * targets * logs).sum()), np.array(
-            [(residuals * scores).sum(), *residuals.sum(axis=0)]
-        )
+        gradient = np.array([(residuals * scores).sum() + ridge * slope, *residuals.sum(axis=0)])
+        return float(ridge * slope**2 / 2 - (weights * targets * logs).sum()), gradient
 
     bounds = [(_LEAST_SLOPE, 1000), *[(None, None)] * len(counts)]
     slope, *biases = minimize(loss, [1, *np.zeros(len(counts))], jac=True, method="L-BFGS-B", bounds=bounds).x

@@ -134,7 +134,7 @@ def _probabilities(run: Run) -> list[Block]:
     for at in target.watched if len(target.classes) == 2 else range(len(target.classes)):
         own, rows = predictions.probabilities[:, at], []
         for group in np.array_split(
-            np.argsort(own, kind="stable"), min(len(own), max(3, min(10, len(own) // 20)))
+            np.argsort(own, kind="stable"), min(len(own), max(4, min(10, len(own) // 20)))
         ):
             seen = binomtest(int((predictions.truth[group] == at).sum()), len(group))
             rows.append((own[group].mean(), seen.statistic, *seen.proportion_ci(method="wilson")))

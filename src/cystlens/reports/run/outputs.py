@@ -43,7 +43,6 @@ def write_run(out: Path, run: Run) -> dict[str, Any]:
     methods = methods_paragraph(run)
     write_file(out / "methods.txt", methods + "\n")
     write_report(out, _report(run, methods))
-    run.names.write_key(out)
     metrics = msgspec.json.encode(_metrics(run), enc_hook=lambda number: number.item())
     write_file(out / METRICS, msgspec.json.format(metrics))
     return msgspec.json.decode(metrics)

@@ -1,0 +1,71 @@
+"""What the benchmarks share: where the data is, and the time and memory of a whole process."""
+
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("CYSTLENS_DATA") or ROOT.parent / "shared" / "data")
+CYSTLENS = (sys.executable, "-m", "cystlens")
+sys.path.append(str(ROOT / "tests"))  # for the helpers that build large and painted slides
+
+# A fresh launcher, since a process that is forked from a large one inherits its peak memory.
+_LAUNCHER = """
+import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak of its largest process
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+
+
+def measured(*command, **environment):
+    start = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stderr[-3000:]}")
+    return Cost(time.perf_counter() - start, int(done.stdout) / (1e6 if sys.platform == "darwin" else 1024))
+
+
+def cold(cache, *arguments, runs=3):
+    """The median run of a command, each from an empty feature cache. The encoder stays prepared."""
+    import shutil
+
+    costs = []
+    for _ in range(runs):
+        for section in ("features", "surveys"):
+            shutil.rmtree(cache / section, ignore_errors=True)
+        if "--out" in arguments:
+            shutil.rmtree(arguments[arguments.index("--out") + 1], ignore_errors=True)
+        costs.append(measured(*CYSTLENS, *arguments, CYSTLENS_CACHE=cache))
+    return sorted(costs)[len(costs) // 2]
+
+
+def cohort_of(name, target="diagnosis"):
+    return DATA / name / "cohort.csv", "--images", DATA / name / "images", "--target", target
+
+
+def say_machine():
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    name = re.search(r"model name\s*: (.*)", info)
+    units = [unit for unit in ("avx2", "avx512_vnni", "avx512_bf16", "amx_int8") if unit in info]
+    print(
+        f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores, {' '.join(units)}", flush=True
+    )

@@ -1,0 +1,90 @@
+import os
+from pathlib import Path
+
+import cv2
+import hypothesis
+import numpy as np
+import pytest
+from helpers.running import write_rows
+from helpers.slide_files import wall
+
+import cystlens
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["CYSTLENS_CACHE"] = str(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("CYSTLENS_DATA") or Path(__file__).parents[2] / "shared" / "data")
+    if not folder.is_dir():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("needs the public test data, which is not in the repository; see docs/development.md")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The folder of a finished demo."""
+    folder = tmp_path_factory.mktemp("demo")
+    cystlens.demo(out=folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def prostate(data, tmp_path_factory):
+    folder = data / "prostate"
+    return cystlens.train(
+        folder / "cohort.csv",
+        images=folder / "images",
+        target="diagnosis",
+        out=tmp_path_factory.mktemp("prostate"),
+    )
+
+
+@pytest.fixture(scope="session")
+def oral(data, tmp_path_factory):
+    folder = data / "oral"
+    return cystlens.train(
+        folder / "cohort.csv",
+        images=folder / "images",
+        target="diagnosis",
+        out=tmp_path_factory.mktemp("oral"),
+    )
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A small synthetic cohort of photos: its folder, and its rows, which are also in cohort.csv there."""
+    folder, rows = tmp_path_factory.mktemp("photos"), []
+    for number in range(30):
+        label, lining = (("OKC", "keratocyst"), ("RC", "radicular"))[number % 2]
+        picture = wall(768, 640, number, lining)
+        for shot, left in enumerate((100, 400)):
+            name = f"Surname{number:02}-{shot}.png"
+            field = np.rot90(picture[130:386, left : left + 256, ::-1], number // 2 + shot)
+            cv2.imwrite(str(folder / name), field)
+            rows.append(
+                {
+                    "patient": f"Surname{number:02}",
+                    "file": name,
+                    "diagnosis": label,
+                    "hospital": "ABC"[number % 3],
+                }
+            )
+    write_rows(folder / "cohort.csv", rows)
+    return folder, rows
+
+
+@pytest.fixture(scope="session")
+def photo_model(photos, tmp_path_factory):
+    return cystlens.train(photos[0] / "cohort.csv", repeats=1, out=tmp_path_factory.mktemp("photo-run")).model

@@ -1,0 +1,46 @@
+"""Run commands, and read what they write."""
+
+import csv
+import os
+import subprocess
+import sys
+
+from click.testing import CliRunner
+
+from cystlens.cli.commands import commands
+
+CYSTLENS = (sys.executable, "-m", "cystlens")
+
+
+def invoke(*arguments):
+    """In this process, which is quicker. A traceback fails the test."""
+    return CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
+
+
+def run(*arguments, before=(), **environment):
+    """In a process of its own."""
+    environment = os.environ | {name: str(value) for name, value in environment.items()}
+    command = [*map(str, before), *CYSTLENS, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", env=environment)
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def write_rows(path, rows):
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def run_without_training_libraries(*arguments):
+    """As where only the core is installed."""
+    absent = ("torch", "timm", "onnx", "onnxruntime", "xgboost", "lightgbm", "huggingface_hub")
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); from cystlens.cli import run; run()"
+    return subprocess.run(
+        [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True
+    )

@@ -1,0 +1,93 @@
+import json
+
+import pytest
+from helpers.running import invoke, rows_of, write_rows
+from PIL import Image
+
+import cystlens
+from cystlens.errors import InputError, UsageError
+
+
+@pytest.fixture(scope="module")
+def halves(data, tmp_path_factory):
+    """A model of half of the prostate patients, and the rows of each half."""
+    folder, rows = tmp_path_factory.mktemp("halves"), rows_of(data / "prostate" / "cohort.csv")
+    first = set(sorted({row["patient"] for row in rows})[::2])
+    seen, unseen = ([row for row in rows if (row["patient"] in first) == side] for side in (True, False))
+    trained = cystlens.train(
+        write_rows(folder / "a.csv", seen),
+        images=data / "prostate" / "images",
+        target="diagnosis",
+        repeats=1,
+        out=folder / "run",
+    )
+    return trained.model, seen, unseen
+
+
+def test_evaluate_scores_as_diagnose_does(data, halves, tmp_path):
+    model, _, unseen = halves
+    table, images = (
+        write_rows(tmp_path / "b.csv", [row | {"diagnosis": row["diagnosis"].upper()} for row in unseen]),
+        data / "prostate" / "images",
+    )
+    metrics = cystlens.evaluate(model, table, images=images, out=tmp_path / "out").metrics
+    assert metrics["cases"] == 61 and metrics["auc"] > 0.85
+    for row, alone in zip(
+        rows_of(tmp_path / "out" / "predictions.csv"),
+        cystlens.diagnose(model, images, cohort=table, out=tmp_path / "d"),
+        strict=True,
+    ):
+        assert (row["case"], row["status"], float(row["p_cancer"])) == (
+            alone.case,
+            alone.status,
+            pytest.approx(alone.probabilities["cancer"], abs=1e-6),
+        )
+
+
+def test_evaluate_recognises_a_reencoded_training_image(data, halves, tmp_path):
+    model, seen, unseen = halves
+    images = data / "prostate" / "images"
+    Image.open(images / seen[0]["file"]).save(tmp_path / "new name.png")
+    rows = [row | {"file": str(images / row["file"])} for row in unseen[:60]]
+    table = write_rows(tmp_path / "b.csv", [*rows, rows[0] | {"file": "new name.png"}])
+    with pytest.raises(InputError, match=r"trained on 1 of these images.*new name\.png"):
+        cystlens.evaluate(model, table, out=tmp_path / "out")
+    metrics = cystlens.evaluate(model, table, skip_duplicates=True, out=tmp_path / "out").metrics
+    assert metrics["left_out"] == {"the model was trained on this patient": 1}
+
+
+def test_evaluate_with_one_class_or_an_unknown_one(data, halves, tmp_path):
+    model, _, unseen = halves
+    table = write_rows(tmp_path / "b.csv", [row for row in unseen if row["diagnosis"] == "benign"])
+    metrics = cystlens.evaluate(
+        model, table, images=data / "prostate" / "images", out=tmp_path / "out"
+    ).metrics
+    assert metrics["auc"] is None and metrics["specificity"] > 0.6
+    with pytest.raises(InputError, match="does not know the class"):
+        cystlens.evaluate(
+            model,
+            write_rows(table, unseen),
+            images=data / "prostate" / "images",
+            target="grade",
+            out=tmp_path / "other",
+        )
+
+
+def test_compare_pairs_runs_and_one_slide_against_all(prostate, halves, demo, tmp_path):
+    assert (
+        invoke("compare", prostate.model.parent, halves[0].parent, "--out", tmp_path / "both").exit_code == 0
+    )
+    both = json.loads((tmp_path / "both" / "comparison.json").read_text())
+    assert both["cases"] == 62 and len(both["tests"]) == 3
+    assert min(test["corrected_p"] for test in both["tests"]) == pytest.approx(
+        min(1, 3 * min(test["p"] for test in both["tests"]))
+    )
+    (alone,) = cystlens.compare(prostate.model.parent, out=tmp_path / "alone").tests
+    assert (
+        alone.difference.first == pytest.approx(prostate.metrics["auc"], abs=1e-5)
+        and alone.difference.value > 0
+    )
+    with pytest.raises(InputError, match="different things"):
+        cystlens.compare([prostate.model.parent, demo / "diagnosis"], out=tmp_path / "x")
+    with pytest.raises(UsageError, match="two runs"):
+        cystlens.compare(demo / "diagnosis", out=tmp_path / "x")

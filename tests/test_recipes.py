@@ -1,0 +1,202 @@
+"""Short runs of the published recipes, and the training loop under them."""
+
+import sys
+from importlib import import_module
+
+import numpy as np
+import pytest
+from helpers.running import invoke, rows_of, run_without_training_libraries, write_rows
+
+import cystlens
+from cystlens.models.fitting.material import FeatureExamples
+from cystlens.models.model import load_model
+from cystlens.models.recipe import built_in_recipes, load_recipe
+from cystlens.networks import training
+from cystlens.networks.settings import NetworkTraining, Training
+
+SHORT_HISTOGRAM = {
+    "input = 299": "input = 64",
+    "batch = 128": "batch = 32",
+    "depths = [2, 3, 4, 5]": "depths = [2]",
+}
+
+
+def edited(folder, name, changes):
+    text = invoke("recipes", name).stdout
+    for before, after in changes.items():
+        assert before in text
+        text = text.replace(before, after)
+    (folder / "mine.toml").write_text(text)
+    return folder / "mine.toml"
+
+
+def test_every_recipe_is_listed_and_loads():
+    listing = invoke("recipes").stdout
+    assert all(name in listing and load_recipe(name).description for name in built_in_recipes())
+    branch = load_recipe("histogram-mil", "resnet18", 3).branch[0]
+    assert (branch.encoder, branch.network.epochs) == ("resnet18", 3)
+
+
+@pytest.mark.parametrize(
+    ("change", "hint"),
+    [
+        ({"epochs": "epoch"}, "Did you mean 'epochs'"),
+        ({"stain =": "batch ="}, "belongs in [branch.network]"),
+        ({'"sgd"': '"sdg"'}, "optimizer"),
+    ],
+)
+def test_a_typo_in_a_recipe_is_explained(tmp_path, change, hint):
+    result = invoke("check", "cohort.csv", "--recipe", edited(tmp_path, "histogram-mil", change))
+    assert result.exit_code == 2 and hint in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "options", "figures"),
+    [
+        (
+            "photo-ensemble",
+            {"views = 4": "views = 1", "input = 224": "input = 96"},
+            {"encoder": "densenet121", "epochs": 6},
+            "Region selection",
+        ),
+        ("pc-relieff", {}, {"epochs": 4}, "Slide rule (fitted)"),
+        (
+            "histogram-mil",
+            SHORT_HISTOGRAM,
+            {"encoder": "resnet18", "epochs": 2, "target": "grade"},
+            "ranked by inner validation",
+        ),
+    ],
+    ids=["photo-ensemble", "pc-relieff", "histogram-mil"],
+)
+def test_recipe_learns_and_its_file_scores_as_training_did(
+    data, tmp_path, monkeypatch, name, changes, options, figures
+):
+    workflow, seen = import_module("cystlens.workflows.train"), {}
+    fit_tiles = workflow._fit_tiles
+
+    def also_score_with_the_last_model(trainer, plan, work):
+        # The last job trains on everyone; scoring a case with it shows what the file must reproduce.
+        fits = fit_tiles(trainer, plan, work)
+        job = workflow.tile_jobs(plan.splits, len(plan.cohort.cases))[-1]
+        seen.update(
+            case=plan.cohort.cases[0],
+            evidence=trainer.run(type(job)(job.train, (0,)), tmp_path / "again", int).evidence[0],
+        )
+        return fits
+
+    monkeypatch.setattr(workflow, "_fit_tiles", also_score_with_the_last_model)
+    folder = data / "prostate"
+    trained = cystlens.train(
+        folder / "cohort.csv",
+        images=folder / "images",
+        recipe=edited(tmp_path, name, changes),
+        holdout=True,
+        out=tmp_path / "run",
+        **options,
+    )
+    assert trained.metrics["auc"] > 0.7 and trained.metrics["per_tile"]["auc"] > 0.62
+    assert figures in trained.report.read_text("utf-8")
+    assert {"loss-1.svg", "accuracy-1.png", "tile-roc.svg"} <= {
+        path.name for path in (tmp_path / "run" / "figures").iterdir()
+    }
+
+    table = write_rows(
+        tmp_path / "case.csv", [{"patient": "a", "file": image.path.name} for image in seen["case"].images]
+    )
+    result = run_without_training_libraries(
+        "diagnose", trained.model, folder / "images", "--cohort", table, "--out", tmp_path / "out"
+    )
+    assert result.returncode == 0, result.stderr
+    model, (row,) = load_model(trained.model).contents, rows_of(tmp_path / "out" / "results.csv")
+    expected = model.case.read(seen["evidence"], {}).probabilities
+    assert [float(row[f"p_{label}"]) for label in model.target.classes] == pytest.approx(expected, abs=1e-3)
+
+
+def test_pc_relieff_learns_from_marked_lining_and_refers_a_slide_without_any(demo, tmp_path):
+    from helpers.slide_files import wall, write_svs
+
+    recipe = edited(tmp_path, "pc-relieff", {"size = 2048": "size = 720"})
+    trained = cystlens.train(
+        demo / "cohort-marked.csv",
+        images=demo / "slides",
+        group={"non-OKC": "radicular,orthokeratinised"},
+        recipe=recipe,
+        epochs=4,
+        holdout=True,
+        out=tmp_path / "run",
+    )
+    assert trained.metrics["auc"] > 0.85 and "Heatmaps of held-out images" in trained.report.read_text(
+        "utf-8"
+    )
+    stroma = np.tile(wall(seed=5)[520:600, 200:1300], (8, 1, 1))
+    bare, lined = cystlens.diagnose(
+        trained.model,
+        [write_svs(tmp_path / "stroma.svs", stroma), *(demo / "new").glob("*.tiff")],
+        out=tmp_path / "out",
+    )
+    assert bare.status == "refer" and "Too little lining" in bare.reason
+    assert "lining" not in lined.reason
+
+
+def test_histogram_mil_on_slides_for_recurrence_from_one_slide(demo, tmp_path):
+    trained = cystlens.train(
+        demo / "recurrence.csv",
+        images=demo / "slides" / "keratocyst",
+        recurrence="recurred",
+        one_slide=True,
+        recipe=edited(tmp_path, "histogram-mil", SHORT_HISTOGRAM),
+        encoder="resnet18",
+        epochs=2,
+        holdout=True,
+        out=tmp_path / "run",
+    )
+    assert "of 206 histogram and TF-IDF features" in trained.report.read_text("utf-8")
+    inner = [float(row["Inner AUC"]) for row in rows_of(tmp_path / "run" / "tables" / "classifiers.csv")]
+    assert len(inner) == 6 and inner == sorted(inner, reverse=True)
+    assert trained.metrics["c_index"] == trained.metrics["auc"]
+
+
+def test_image_labels_teach_in_place_of_the_cases(photos, tmp_path):
+    rows = [row | {"tile label": "RC" if row["diagnosis"] == "OKC" else "OKC"} for row in photos[1]]
+    metrics = cystlens.train(
+        write_rows(tmp_path / "a.csv", rows), images=photos[0], repeats=1, out=tmp_path / "run"
+    ).metrics
+    assert metrics["per_tile"]["auc"] > 0.9 and metrics["auc"] < 0.5
+
+
+def fitted(how, checkpoint, advance=int):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(200, 1, 10)).astype(np.float32)
+    network = training.new_head(10, 2, how, 0)
+    history = training.fit(
+        network,
+        FeatureExamples(features, (features[:, 0, 0] > 0).astype(int)),
+        None,
+        how,
+        seed=0,
+        checkpoint=checkpoint,
+        advance=advance,
+    )
+    return history, network.dense_arrays()[0][0]
+
+
+def test_training_resumes_from_a_checkpoint_to_the_same_weights(tmp_path, monkeypatch):
+    how, steps = Training(hidden=(8,), epochs=4, learning_rate=0.02), []
+    history, weights = fitted(how, tmp_path / "whole.pt")
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", -1)
+    with pytest.raises(SystemExit):
+        fitted(
+            how, tmp_path / "cut.pt", lambda count: steps.append(count) or (len(steps) == 18 and sys.exit())
+        )
+    steps.clear()
+    again, same = fitted(how, tmp_path / "cut.pt", steps.append)
+    assert again == history and np.array_equal(same, weights)
+    assert steps[0] > 400 and history[-1].accuracy > 0.9
+
+
+def test_accumulated_gradients_equal_one_batch(tmp_path, monkeypatch):
+    how = NetworkTraining(optimizer="sgd", epochs=2, batch=64, learning_rate=0.1)
+    whole = fitted(how, tmp_path / "a.pt")[1]
+    monkeypatch.setattr(training, "_VALUES_AT_ONCE", 100)
+    assert fitted(how, tmp_path / "b.pt")[1] == pytest.approx(whole, abs=1e-6)
