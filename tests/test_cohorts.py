@@ -75,6 +75,16 @@ def test_ids_stay_text_and_spellings_merge(tmp_path):
     assert cohort.class_counts() == {"OKC": 4}
 
 
+def test_cells_merged_down_in_excel_hold_for_each_of_their_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["patient", "slide", "label"], ["a", "1", "OKC"], [None, "2", None], ["b", "3", "DC"]):
+        book.active.append(row)
+    for cells in ("A2:A3", "C2:C3"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "a.xlsx")
+    assert table.read_table(tmp_path / "a.xlsx").rows[1] == ["a", "2", "OKC"]
+
+
 def test_file_names_in_any_form(tmp_path):
     files = [
         "2019/A.1.SVS",

@@ -74,7 +74,7 @@ def test_one_unreadable_file_fails_its_own_case_and_no_other(photos, photo_model
     assert "cut.png" in rows[0]["reason"] and not rows[0]["p_OKC"]
     page = (tmp_path / "out" / rows[1]["report"]).read_text("utf-8")
     assert (
-        load_model(photo_model).id in page and "Fields that weigh most for OKC" in page and "http" not in page
+        load_model(photo_model).id in page and "Fields that weigh most for OKC" in page and "://" not in page
     )
 
 

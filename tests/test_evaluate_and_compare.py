@@ -34,7 +34,7 @@ def test_evaluate_scores_as_diagnose_does(data, halves, tmp_path):
     assert metrics["cases"] == 61 and metrics["auc"] > 0.85
     for row, alone in zip(
         rows_of(tmp_path / "out" / "predictions.csv"),
-        cystlens.diagnose(model, images, cohort=table, out=tmp_path / "d"),
+        sorted(cystlens.diagnose(model, images, cohort=table, out=tmp_path / "d"), key=lambda one: one.case),
         strict=True,
     ):
         assert (row["case"], row["status"], float(row["p_cancer"])) == (

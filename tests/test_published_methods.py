@@ -89,7 +89,7 @@ def test_relieff_ranks_as_skrebate_does(classes):
 
 def examples(classes):
     features, labels = make_classification(
-        150, 8, n_informative=4, n_classes=classes, weights=[0.6], random_state=0
+        150, 8, n_informative=4, n_classes=classes, weights=[0.6, 0.25][: classes - 1], random_state=0
     )
     features = features.round(1).astype(np.float32).astype(float)  # many values fall exactly on a threshold
     return features[:100], labels[:100], features[100:]

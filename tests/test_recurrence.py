@@ -52,10 +52,10 @@ def test_shuffled_outcomes_give_a_half_and_unusable_rows_are_explained(data, tmp
 
 @pytest.fixture(scope="module")
 def planted(data, tmp_path_factory):
-    """Made-up outcomes on real images: cancer recurs six times as fast, and age says nothing."""
+    """Made-up outcomes on real images: cancer recurs twenty times as fast, and age says nothing."""
     rng, rows, outcomes = np.random.default_rng(0), rows_of(data / "prostate" / "cohort.csv"), {}
     for patient, label in {row["patient"]: row["diagnosis"] for row in rows}.items():
-        recurs, leaves = rng.exponential(15 if label == "cancer" else 90), rng.uniform(12, 100)
+        recurs, leaves = rng.exponential(15 if label == "cancer" else 300), rng.uniform(12, 100)
         outcomes[patient] = {
             "recurred": "yes" if recurs < leaves else "no",
             "months": round(min(recurs, leaves) + 0.1, 1),

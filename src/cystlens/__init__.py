@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from cystlens.errors import CystlensError, InputError, UsageError, WriteError
 
 if TYPE_CHECKING:
+    from cystlens.web.serve import serve
     from cystlens.workflows.check import check
     from cystlens.workflows.compare import compare
     from cystlens.workflows.demo import demo
@@ -28,6 +29,7 @@ __all__ = [
     "embed",
     "evaluate",
     "inspect",
+    "serve",
     "train",
 ]
 
@@ -35,5 +37,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Workflows load on first use, so that a command pays only for the libraries it needs.
     if name in __all__:
-        return getattr(import_module(f"cystlens.workflows.{name}"), name)
+        return getattr(import_module(f"cystlens.{'web' if name == 'serve' else 'workflows'}.{name}"), name)
     raise AttributeError(f"module 'cystlens' has no attribute {name!r}")

@@ -45,6 +45,12 @@ def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
 
 
+def is_within(path: Path, folders: Iterable[Path]) -> bool:
+    """After following links."""
+    real = Path(os.path.realpath(path))
+    return any(real.is_relative_to(os.path.realpath(folder)) for folder in folders)
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("CYSTLENS_CACHE") or platformdirs.user_cache_dir("cystlens", appauthor=False))
 

@@ -1,26 +1,45 @@
 """Progress and notes, on standard error."""
 
 import sys
+import threading
+from collections.abc import Callable
 from typing import NoReturn
 
 from tqdm import tqdm
 
+# Each is told the stage in words and its share done, in place of the terminal.
+listeners: list[Callable[[str, float], object]] = []
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        for listener in listeners if self.n else ():
+            left = self.format_dict["elapsed"] * (self.total / self.n - 1)
+            listener(f"{self.desc}, {duration(left)} left", self.n / self.total)
+        if not listeners:
+            super().display(msg, pos)
+
+
+_Bar.set_lock(threading.RLock())  # tqdm's own would also be shared between processes, through a file
+
 
 def bar(label: str, total: float, unit: str) -> "tqdm[NoReturn]":
     """A bar with the time left, which appears once the work has lasted a second."""
-    return tqdm(
+    return _Bar(
         desc=label,
         total=total,
         unit=unit,
         delay=1,
-        mininterval=0.2 if sys.stderr.isatty() else 15,
+        mininterval=0.3 if listeners or sys.stderr.isatty() else 15,
+        miniters=0,
         smoothing=0.05,
         bar_format="{l_bar}{bar}| {n:.0f}/{total:.0f} {unit}s [{elapsed} gone, {remaining} left]",
     )
 
 
 def say(note: str) -> None:
-    tqdm.write(note, file=sys.stderr)
+    # tqdm.write would also draw the bars that are still waiting for their second.
+    print("\r\x1b[K" * sys.stderr.isatty() + note, file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:

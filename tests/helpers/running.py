@@ -37,10 +37,18 @@ def write_rows(path, rows):
     return path
 
 
+_WITHOUT_TRAINING_LIBRARIES = """
+import sys
+from importlib.machinery import PathFinder
+
+absent, find = ("torch", "timm", "onnx", "onnxruntime", "xgboost", "lightgbm", "huggingface_hub"), PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
+from cystlens.cli import run
+run()
+"""
+
+
 def run_without_training_libraries(*arguments):
     """As where only the core is installed."""
-    absent = ("torch", "timm", "onnx", "onnxruntime", "xgboost", "lightgbm", "huggingface_hub")
-    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); from cystlens.cli import run; run()"
-    return subprocess.run(
-        [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True
-    )
+    command = [sys.executable, "-c", _WITHOUT_TRAINING_LIBRARIES, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True)

@@ -173,6 +173,38 @@ def diagnose(**given: Any) -> None:
     _exit_on(result.status == "failed" for result in results)
 
 
+@commands.command(epilog=_examples("serve", "serve --model run/model.cystlens --images slides"))
+@click.option(
+    "--model", multiple=True, metavar="MODEL", help="For diagnosis or recurrence; it stays loaded next time."
+)
+@click.option("--images", metavar="DIR", help="A folder of slides and photos to browse.")
+@click.option("--port", type=click.IntRange(0, 65_535), metavar="N", help="[default: 8765, or any free one]")
+@options.workspace
+@click.option(
+    "--host", default="127.0.0.1", metavar="ADDRESS", help="Any other than loopback needs accounts and TLS."
+)
+@click.option("--hostname", multiple=True, metavar="NAME", help="A name by which others reach this computer.")
+@click.option("--certificate", metavar="PEM", help="For TLS.")
+@click.option("--key", metavar="PEM", help="The certificate's private key.")
+@click.option("--browser/--no-browser", default=True, help="Open the page in a browser.")
+def serve(**given: Any) -> None:
+    """Open the pathologist's workstation in a browser."""
+    cystlens.serve(**given)
+
+
+@commands.command(epilog=_examples("account reader-1", "account reader-1 --remove"))
+@click.argument("name")
+@click.option("--remove", is_flag=True, help="Remove it. Its reviews stay.")
+@options.workspace
+def account(name: str, remove: bool, workspace: str | None) -> None:
+    """Add a workstation account, or change its password."""
+    from cystlens.web.accounts import set_account
+    from cystlens.web.workspace import Workspace
+
+    password = None if remove else click.prompt("Password", hide_input=True, confirmation_prompt=True)
+    set_account(Workspace.opened(workspace), name, password)
+
+
 @commands.command(epilog=_examples("recipes", "recipes histogram-mil > mine.toml"))
 @click.argument("name", required=False)
 def recipes(name: str | None) -> None:

@@ -25,7 +25,7 @@ def _joined(_: object, __: object, values: tuple[str, ...]) -> str:
     return ",".join(values)
 
 
-def _groups(_: object, __: object, values: tuple[str, ...]) -> dict[str, str]:
+def _groups(_context: object, _option: object, values: tuple[str, ...]) -> dict[str, str]:
     groups: dict[str, str] = {}
     for name, _, members in (value.partition("=") for value in values):
         if not name.strip() or not members.strip():
@@ -46,6 +46,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace a finished run in --out.")
 pseudonyms = click.option(
     "--pseudonyms", is_flag=True, help="Replace patient, case and file names in what is written."
+)
+workspace = click.option(
+    "--workspace", metavar="DIR", help="Where cases and reviews are kept.  [default: your data folder]"
 )
 patient = _column("--patient", "The patient's id, where its name is not obvious.")
 recipe = click.option("--recipe", default="default", metavar="NAME_OR_TOML", help="See 'cystlens recipes'.")

@@ -44,6 +44,7 @@ FILE_NAMES = (
     ),
 )
 TARGET_NAMES = ("diagnosis", "label", "class", "target", "dx")
+USUAL_NAMES = (*PATIENT_NAMES, *CASE_NAMES, *FILE_NAMES, *TARGET_NAMES)
 _SITE_NAMES = ("centre", "center", "hospital", "institution", "laboratory", "lab", "site")
 _SCANNER_NAMES = ("scanner", "camera", "microscope")
 _MPP_NAMES = ("mpp", "microns per pixel", "um per pixel", "µm/px", "um/px")
@@ -70,9 +71,7 @@ def read_cohort(
             raise UsageError(f"{source} is a folder, which has no columns. List the cases in a table.")
         return _from_folders(source, mpp)
     named = (columns.target, columns.patient, columns.recurrence, columns.follow_up, *columns.covariates)
-    table = read_table(
-        source, (*filter(None, named), *PATIENT_NAMES, *CASE_NAMES, *FILE_NAMES, *TARGET_NAMES)
-    )
+    table = read_table(source, (*filter(None, named), *USUAL_NAMES))
     if usual:
         patient, target = (table.find(*filter(None, [name])) for name in (usual.patient, usual.target))
         columns = structs.replace(

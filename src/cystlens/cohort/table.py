@@ -16,6 +16,7 @@ from cystlens.errors import InputError, UsageError, suggestion
 MAX_BYTES = 100_000_000
 MAX_CELLS = 20_000_000
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS)
 _HEADER_WITHIN = 50  # filled rows
 
 
@@ -124,13 +125,17 @@ def _delimited(path: Path) -> tuple[str, list[list[list[str]]]]:
 
 
 def _sheets(path: Path) -> list[list[list[str]]]:
-    sheets = []
+    sheets, merges = [], path.suffix.lower() != ".ods"
     with CalamineWorkbook.from_path(path) as workbook:
         for name in workbook.sheet_names:
-            sheet = workbook.get_sheet_by_name(name)
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=merges)
             if (sheet.total_height + 1) * (sheet.total_width + 1) > MAX_CELLS:
                 raise _too_large(path)
-            sheets.append([_cells(row) for row in sheet.to_python(skip_empty_area=False)])
+            sheets.append(rows := [_cells(row) for row in sheet.to_python(skip_empty_area=False)])
+            # A patient's id is often merged down over the rows of their slides.
+            for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+                for row in rows[top + 1 : bottom + 1]:
+                    row[column : column + 1] = rows[top][column : column + 1]
     return sheets
 
 

@@ -11,6 +11,8 @@ from cystlens.encoders.graphs import Graph
 from cystlens.errors import InputError
 from cystlens.parallel import CORES
 
+_STARTING = threading.Lock()
+
 
 @cache
 def _openvino() -> Any:
@@ -33,22 +35,27 @@ class Runner:
         self.digest = graph.digest()
         self._graph = graph
         self._compiled: Any = None
-        self._lock = threading.Lock()
         self._thread = threading.local()
 
     def __call__(self, tile: Pixels) -> Floats:
         if not hasattr(self._thread, "request"):
             self._thread.request = self.compiled().create_infer_request()
-        request = self._thread.request
-        request.get_input_tensor().data[0] = tile
-        request.infer(share_outputs=True)
-        return request.get_output_tensor().data[0].copy()
+        return _infer(self._thread.request, tile)
 
     def compiled(self) -> Any:
-        with self._lock:
+        with _STARTING:
             if self._compiled is None:
-                self._compiled = _compile(self._graph)
+                compiled = _compile(self._graph)
+                # OpenVINO's binding deadlocks if two threads make its first call at once.
+                _infer(compiled.create_infer_request(), 0)
+                self._compiled = compiled
         return self._compiled
+
+
+def _infer(request: Any, tile: Pixels | int) -> Floats:
+    request.get_input_tensor().data[0] = tile
+    request.infer(share_outputs=True)
+    return request.get_output_tensor().data[0].copy()
 
 
 def _compile(graph: Graph) -> Any:

@@ -24,8 +24,14 @@ def weighed_class(model: Model, verdict: Verdict) -> int:
 
 
 def case_page(
-    name: str, verdict: Verdict, glimpses: Sequence[Glimpse], covariates: Mapping[str, object], model: Model
+    name: str,
+    verdict: Verdict,
+    glimpses: Sequence[Glimpse],
+    covariates: Mapping[str, object],
+    model: Model,
+    also: tuple[Verdict, Model] | None = None,
 ) -> str:
+    """`also` is a recurrence model's verdict on the same case."""
     contents, weighed = model.contents, weighed_class(model, verdict)
     return (
         templates()
@@ -34,6 +40,7 @@ def case_page(
             title=name,
             synthetic=contents.synthetic,
             verdict=verdict,
+            also=also,
             glimpses=glimpses,
             covariates=covariates,
             model=model,

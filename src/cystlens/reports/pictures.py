@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import simplejpeg
 
-from cystlens.arrays import Floats, Pixels
+from cystlens.arrays import Flags, Floats, Pixels
 from cystlens.slides.slide import Box, Slide, resized
 from cystlens.tiles.cutting import Layout
 from cystlens.tiles.quality import Fault
@@ -69,6 +69,13 @@ def tile_overlay(
             top : max(top + 1, (y + h) * down // height), left : max(left + 1, (x + w) * across // width)
         ] = (*colour, 255)
     return canvas
+
+
+def tissue_overlay(mask: Flags) -> bytes:
+    size = fitted(mask.shape[1], mask.shape[0], 4 * _OVERLAY_SIDE)
+    canvas = np.full((size[1], size[0], 4), (*rgb(PALETTE[2]), 0), np.uint8)
+    canvas[..., 3] = cv2.resize(mask.view(np.uint8) * np.uint8(255), size, interpolation=cv2.INTER_AREA)
+    return png(canvas)
 
 
 @dataclass(frozen=True)

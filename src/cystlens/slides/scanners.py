@@ -127,6 +127,10 @@ def _mirax_files(path: Path) -> list[Path]:
             files += [folder / name for key, name in index["DATAFILE"].items() if key != "file_count"]
         except (configparser.Error, KeyError) as error:
             raise InputError(f"Cannot read {path}: {files[0]} is damaged. Copy the folder again.") from error
+    if not all(file.parent == folder for file in files):
+        raise InputError(
+            f"Cannot read {path}: its Slidedat.ini names files outside its folder. Export it again."
+        )
     if missing := [file for file in files if not file.is_file()]:
         raise InputError(
             f"Cannot read {path}: its companion {missing[0]} is missing. "

@@ -24,7 +24,8 @@ _STRIP_ROWS_KEPT = 640
 
 
 def open_tiff_file(path: Path, resources: ExitStack) -> TiffFile:
-    tiff = resources.enter_context(TiffFile(path))
+    # OME-TIFF can name other files, which must not be opened.
+    tiff = resources.enter_context(TiffFile(path, _multifile=False))
     tiff.filehandle.set_lock(True)
     if not tiff.pages:
         raise InputError(f"Cannot read {path}: the file is truncated. Copy it again from its source.")

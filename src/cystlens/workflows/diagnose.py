@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
@@ -16,11 +17,13 @@ from cystlens.models.judging import Verdict
 from cystlens.models.model import Model, load_model
 from cystlens.parallel import map_images
 from cystlens.progress import bar, say
-from cystlens.reports.case_page import case_page
+from cystlens.reports.case_page import case_page, heat_classes
 from cystlens.reports.names import Names
+from cystlens.reports.pictures import Glimpse
+from cystlens.reports.qupath import feature_collection, heatmap_features
 from cystlens.reports.tables import verdict_cells, verdict_header, write_csv
 from cystlens.slides.opening import checked_mpp
-from cystlens.workflows.examining import Examined, case_verdict, examine
+from cystlens.workflows.examining import Finding, case_verdict, examine
 from cystlens.workflows.folders import refuse_finished, staged, work_folder
 from cystlens.workflows.gathering import Gathered, cases_from_paths, cases_from_table
 
@@ -38,9 +41,15 @@ class Diagnosis:
     report: Path
 
 
+class _Seen(NamedTuple):
+    finding: Finding
+    glimpse: Glimpse
+
+
 class _Done(Struct):
     verdict: Verdict
     page: str
+    heatmaps: dict[str, bytes]  # GeoJSON, by the image's name
 
 
 def diagnose(
@@ -81,6 +90,10 @@ def diagnose(
             shown, reports, _diagnosed(loaded, gathered, names, Cache(work_folder(out))), strict=True
         ):
             write_file(stage / report, done.page)
+            for image, heatmap in done.heatmaps.items():
+                write_file(
+                    stage / "qupath" / report.removesuffix(".html") / f"{image}.heatmap.geojson", heatmap
+                )
             rows.append([name, *verdict_cells(done.verdict, target), report])
             results.append(Diagnosis(case=name, report=out / report, **structs.asdict(done.verdict)))
         names.write_key(out)
@@ -96,9 +109,13 @@ def _diagnosed(model: Model, gathered: Gathered, names: Names, kept: Cache) -> I
         image for (case, _), waits in zip(gathered, waiting, strict=True) if waits for image in case.images
     ]
     with bar("Diagnosing", len(images), "image") as progress:
-        examined = map_images(
-            lambda image: examine(model, image, names.file(image.path), progress.update), images
-        )
+
+        def look(image: Image) -> _Seen:
+            # Its features and overview are let go here, or a case of many slides would fill the memory.
+            whole = examine(model, image, names.file(image.path), progress.update)
+            return _Seen(whole.finding, whole.glimpse)
+
+        examined = map_images(look, images)
         for (case, fault), key, waits in zip(gathered, keys, waiting, strict=True):
             if not waits and (done := kept.read(key, _Done)):
                 yield done
@@ -129,9 +146,9 @@ def _key(model: Model, case: Case, names: Names) -> str:
 
 
 def _concluded(
-    model: Model, case: Case, fault: str, results: Sequence[Examined | InputError], names: Names
+    model: Model, case: Case, fault: str, results: Sequence[_Seen | InputError], names: Names
 ) -> _Done:
-    examined = [result for result in results if isinstance(result, Examined)]
+    examined = [result for result in results if isinstance(result, _Seen)]
     if errors := [
         *filter(None, [fault]),
         *(str(result) for result in results if isinstance(result, InputError)),
@@ -140,7 +157,16 @@ def _concluded(
         verdict, examined = Verdict(status="failed", reason=names.message(" ".join(errors))), []
     else:
         verdict = case_verdict(model, [one.finding for one in examined], case.covariates)
+    glimpses, classes, heated = (
+        [one.glimpse for one in examined],
+        model.contents.target.classes,
+        heat_classes(model, verdict),
+    )
+    heatmaps = {
+        name: feature_collection(heatmap_features(one.layout.usable, one.probabilities, classes, heated))
+        for name, one in zip(distinct_file_names(one.name for one in glimpses), glimpses, strict=True)
+        if one.layout and len(one.probabilities) > 1
+    }
     return _Done(
-        verdict,
-        case_page(names.case(case.name), verdict, [one.glimpse for one in examined], case.covariates, model),
+        verdict, case_page(names.case(case.name), verdict, glimpses, case.covariates, model), heatmaps
     )

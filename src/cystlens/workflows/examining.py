@@ -7,16 +7,21 @@ import numpy as np
 from msgspec.structs import replace
 
 from cystlens.cohort.cases import Image
-from cystlens.encoders.extraction import Advance, ImageFeatures
+from cystlens.encoders.extraction import Advance, Encoding, Extractor, ImageFeatures
+from cystlens.encoders.graphs import pretrained_graph
+from cystlens.encoders.records import encoder_record
+from cystlens.encoders.runtime import Runner
 from cystlens.models.evidence import Evidence, TileCount
 from cystlens.models.gates import POOR_QUALITY
 from cystlens.models.judging import Verdict, verdict_on
 from cystlens.models.model import Model
+from cystlens.models.recipe import load_recipe
 from cystlens.models.risk import Values
 from cystlens.models.scale import wrong_scale
 from cystlens.reports.pictures import Glimpse, glimpse
 from cystlens.slides.opening import open_slide
-from cystlens.tiles.tissue import find_tissue
+from cystlens.slides.slide import Slide
+from cystlens.tiles.tissue import Tissue, find_tissue
 
 NO_TISSUE = "No tissue: none was found in the images."
 
@@ -28,6 +33,8 @@ Finding = Evidence | str
 class Examined:
     finding: Finding
     glimpse: Glimpse
+    tissue: Tissue
+    features: ImageFeatures | None
 
 
 def evidence_in(model: Model, found: ImageFeatures, is_slide: bool) -> Evidence:
@@ -42,15 +49,26 @@ def examine(model: Model, image: Image, name: str, advance: Advance) -> Examined
         tissue = find_tissue(slide)
         if reason := wrong_scale(recipe.tiles, slide.mpp, slide.is_slide):
             advance(1)
-            return Examined(reason, glimpse(name, slide, tissue.overview, None, np.empty(0)))
+            return Examined(reason, glimpse(name, slide, tissue.overview, None, np.empty(0)), tissue, None)
         found = model.extractor.extract(slide, tissue, advance)
         evidence, selects = (
             evidence_in(model, found, slide.is_slide),
             any(b.select_regions for b in recipe.branch),
         )
         return Examined(
-            evidence, glimpse(name, slide, tissue.overview, found.layout, evidence.probabilities, selects)
+            evidence,
+            glimpse(name, slide, tissue.overview, found.layout, evidence.probabilities, selects),
+            tissue,
+            found,
         )
+
+
+def default_features(slide: Slide, tissue: Tissue, advance: Advance) -> ImageFeatures:
+    """For an image that no model examines."""
+    recipe = load_recipe("default")
+    graph = pretrained_graph(encoder_record(recipe.branch[0].encoder), recipe.tiles.input)
+    tiling = recipe.tiles if slide.mpp else replace(recipe.tiles, mpp=None)
+    return Extractor(tiling, [Encoding(Runner(graph))]).extract(slide, tissue, advance)
 
 
 def obstacles(findings: Sequence[Finding]) -> list[str]:

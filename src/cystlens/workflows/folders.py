@@ -41,7 +41,7 @@ def staged(out: Path) -> Iterator[Path]:
     _remove_last_run(out)
     write_file(out / _LISTING, "\n".join(names))
     for file, name in zip(files, names, strict=True):
-        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
         file.replace(out / name)
     shutil.rmtree(work, ignore_errors=True)
 

@@ -1,6 +1,7 @@
 """The keyword options that `check`, `train` and `evaluate` share. Each is the command option of its name."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TypedDict
 
 from cystlens.cohort.cases import Columns
@@ -39,6 +40,9 @@ class TrainingOptions(CohortOptions, total=False):
     split: str | None
     leave_site_out: bool
     seed: int
+    # These two have no command option.
+    annotations: Mapping[Path, Path]  # for each image, a file to use where the cohort gives it none
+    within: Sequence[Path]  # the only folders that may be read, whatever the table names
 
 
 def refuse_unknown(options: Iterable[str], kind: type) -> None:

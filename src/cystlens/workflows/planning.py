@@ -1,5 +1,6 @@
 """Everything that is settled before training starts. `check` reports it, and `train` goes on from it."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from cystlens.cohort.outcomes import unit_named
 from cystlens.cohort.reading import read_cohort
 from cystlens.encoders.survey import Survey
 from cystlens.errors import InputError, UsageError, some_of
+from cystlens.files import is_within
 from cystlens.models.fitting.marks import Marks, read_marks
 from cystlens.models.fitting.survival import supported_time, times_and_events, usual_horizons
 from cystlens.models.recipe import Recipe, load_recipe
@@ -46,6 +48,7 @@ def make_plan(source: Path, images: Path | None, options: TrainingOptions) -> Pl
         recipe = replace(recipe, case=replace(recipe.case, slides="one"))
     mpp, unit = checked_mpp(options.get("mpp")), unit_named(options.get("time_unit"))
     cohort = read_cohort(source, images, columns, mpp=mpp, time_unit=unit)
+    _confine(cohort, options.get("annotations", {}), options.get("within", ()))
     labels = sorted({*cohort.class_counts(), *(case.label for case, _ in cohort.left_out if case.label)})
     groups = {
         name: list(named_classes(listed(own), labels, "--group"))
@@ -72,6 +75,25 @@ def make_plan(source: Path, images: Path | None, options: TrainingOptions) -> Pl
             plan.splits = []
             cohort.problems.append(Problem("stop", str(error)))
     return plan
+
+
+def _confine(cohort: Cohort, annotations: Mapping[Path, Path], within: Sequence[Path]) -> None:
+    outside = set()
+    for image in cohort.images if within else ():
+        if not all(is_within(path, within) for path in (image.path, image.annotations) if path):
+            outside.add(image)
+            cohort.problems.append(
+                Problem("stop", "A file lies outside the folders that may be read. Move it there.", image.row)
+            )
+    if outside:
+        cohort.keep_images(
+            lambda image: image not in outside, "its files lie outside the folders that may be read"
+        )
+    for at, case in enumerate(cohort.cases if annotations else ()):
+        images = (
+            dataclasses.replace(i, annotations=i.annotations or annotations.get(i.path)) for i in case.images
+        )
+        cohort.cases[at] = dataclasses.replace(case, images=tuple(images))
 
 
 def _refuse_senseless(options: TrainingOptions) -> None:

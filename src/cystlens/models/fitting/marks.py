@@ -21,7 +21,7 @@ from cystlens.tiles.grid import Grid
 UNUSED = -1
 # A lining is thin, so a small part of a tile is enough; so is the larger part of a small region.
 _TILE_SHARE, _REGION_SHARE = 0.05, 0.5
-_NOT_LINING = re.compile(r"\b(not|non|no)\b")
+NOT_LINING = re.compile(r"(not|non|no)[ _-]?(lining|epitheli\w*)")
 # Viewers name unclassified drawings like "Annotation 3" or "Layer 1".
 _LINING = re.compile(r".*(lining|epitheli).*|(annotation( group)?|layer|region|roi|group|positive)?[ _*]*\d*")
 
@@ -39,15 +39,26 @@ def read_marks(image: Image, case: Case, target: Target) -> Marks | None:
         regions = read_annotations(image.annotations).placed_on(slide)
     lookup, own = class_lookup(target.classes, target.groups), image.label or case.label
     taught, ignored = [], set()
+    excluded = shapely.union_all(
+        [region.shape for region in regions if NOT_LINING.fullmatch(folded(region.label))]
+    )
     for region in regions:
         name = folded(region.label)
-        is_lining = _LINING.fullmatch(name) and not _NOT_LINING.search(name)
-        if (label := lookup.get(name) or (own if is_lining else None)) in target.classes:
+        if NOT_LINING.fullmatch(name):
+            continue
+        if name not in lookup and _LINING.fullmatch(name):
+            region = Region(region.label, region.shape.difference(excluded))
+        label = lookup.get(name) or (own if _LINING.fullmatch(name) else None)
+        if label in target.classes and region.shape.area:
             taught.append((target.classes.index(label), region))
         else:
             ignored.add(region.label)
     if not taught:
-        found = f"its areas are named {some_of(sorted(ignored))}" if ignored else "it holds no area"
+        found = (
+            f"its areas are named {some_of(sorted(ignored))}"
+            if ignored
+            else "it holds no area of lining or of a class"
+        )
         raise InputError(
             f"Cannot use {image.annotations}: {found}, so it labels no tile. Name the areas 'lining' or one of "
             f"{some_of(target.classes)}, or move the file away from its image."

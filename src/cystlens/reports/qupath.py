@@ -1,0 +1,56 @@
+"""GeoJSON that QuPath loads in the right place: it counts pixels from the scanned area's corner, as we do."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import shapely
+
+from cystlens.arrays import Floats
+from cystlens.reports.pictures import HEAT, PALETTE, heat_colours, rgb
+from cystlens.slides.annotations.regions import Region
+from cystlens.tiles.grid import Grid
+
+Feature = dict[str, Any]
+
+
+def feature_collection(features: Iterable[Feature]) -> bytes:
+    return msgspec.json.encode({"type": "FeatureCollection", "features": list(features)})
+
+
+def annotation(region: Region, colour: str = PALETTE[2]) -> Feature:
+    # QuPath rounds to hundredths, and refuses what is invalid after that, or has a class without a colour.
+    shape = shapely.set_precision(region.shape, 0.01)
+    properties = {"objectType": "annotation", "classification": {"name": region.label, "color": rgb(colour)}}
+    return {"type": "Feature", "geometry": shape.__geo_interface__, "properties": properties}
+
+
+def heatmap_features(
+    grid: Grid, probabilities: Floats, classes: Sequence[str], heated: Sequence[int]
+) -> list[Feature]:
+    """A tile object for each tile, and one annotation of those that lean to the heated classes."""
+    if not len(probabilities):
+        return []
+    heat, (x, y) = probabilities[:, heated].sum(axis=1), grid.corners.T
+    boxes = shapely.box(x, y, x + grid.tile_width, y + grid.tile_height)
+    rings = shapely.get_coordinates(boxes).astype(int).reshape(-1, 1, 5, 2).tolist()
+    names = [f"p_{name}" for name in classes]
+    features: list[Feature] = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": ring},
+            "properties": {
+                "objectType": "tile",
+                "color": colour,
+                "measurements": dict(zip(names, own, strict=True)),
+            },
+        }
+        for ring, colour, own in zip(
+            rings, heat_colours(heat).tolist(), np.round(probabilities.astype(float), 4).tolist(), strict=True
+        )
+    ]
+    if (heat > 0.5).any():
+        label = f"Suggested {' or '.join(classes[at] for at in heated)}"
+        features.append(annotation(Region(label, shapely.union_all(boxes[heat > 0.5]).simplify(0)), HEAT[2]))
+    return features

@@ -1,0 +1,1 @@
+"""The pathologist's workstation: a server, its background workers and its pages."""

@@ -1,0 +1,120 @@
+"""Start the workstation."""
+
+import ipaddress
+import os
+import re
+import secrets
+import socket
+import ssl
+import sys
+import threading
+import webbrowser
+from collections.abc import Sequence
+from contextlib import suppress
+
+import uvicorn
+
+from cystlens.errors import UsageError
+from cystlens.files import PathLike, as_paths
+from cystlens.progress import say
+from cystlens.web.accounts import password_hashes
+from cystlens.web.app import create_app
+from cystlens.web.guard import Access
+from cystlens.web.workspace import Workspace
+
+USUAL_PORT = 8765
+_LEAST_SECRET = 24
+
+
+def serve(
+    *,
+    model: PathLike | Sequence[PathLike] = (),
+    images: PathLike | None = None,
+    port: int | None = None,
+    workspace: PathLike | None = None,
+    host: str = "127.0.0.1",
+    hostname: Sequence[str] = (),
+    certificate: PathLike | None = None,
+    key: PathLike | None = None,
+    browser: bool = True,
+) -> None:
+    """Serve until interrupted. `model` is a diagnosis model, a recurrence model, or one of each."""
+    here, local = Workspace.opened(workspace, images), _is_loopback(host)
+    named = bool(password_hashes(here))
+    if not local and not (named and certificate and key):
+        raise UsageError(
+            f"Other computers could reach {host}, so it needs named accounts and TLS. Add an account with "
+            "'cystlens account NAME', and give --certificate and --key."
+        )
+    secret = (
+        None
+        if named and certificate
+        else os.environ.get("CYSTLENS_SECRET") or secrets.token_urlsafe(_LEAST_SECRET)
+    )
+    if secret and not re.fullmatch(rf"[\w-]{{{_LEAST_SECRET},}}", secret, re.ASCII):
+        raise UsageError(
+            f"CYSTLENS_SECRET needs at least {_LEAST_SECRET} letters, digits, hyphens or underscores."
+        )
+    with here.held(), _listening(host, port) as listener:
+        for path in as_paths(model):
+            here.use_model(path)
+        here.models()  # a damaged one is named now, and not on the first page
+        own = [] if host in ("0.0.0.0", "::") else [f"[{host}]" if ":" in host else host]
+        names = [
+            name.lower()
+            for name in (
+                *hostname,
+                *own,
+                *([] if local else [socket.gethostname()]),
+                "localhost",
+                "127.0.0.1",
+            )
+        ]
+        access = Access(names, listener.getsockname()[1], secret, bool(certificate))
+        config = uvicorn.Config(
+            create_app(here, access),
+            log_level="warning",
+            proxy_headers=False,
+            ws="none",
+            ssl_certfile=certificate and str(certificate),
+            ssl_keyfile=key and str(key),
+            timeout_graceful_shutdown=2,
+        )
+        try:
+            config.load()
+        except (OSError, ssl.SSLError) as error:
+            raise UsageError(
+                f"Cannot use {certificate} and {key} for TLS ({error}). Give both as PEM files."
+            ) from error
+        url = f"http{'s' * access.tls}://{names[0]}:{access.port}/" + (f"?token={secret}" if secret else "")
+        say(f"Cases and reviews are kept in {here.folder}. Stop with Ctrl-C. Open:")
+        print(url, flush=True)
+        if browser and local and sys.stdout.isatty():
+            threading.Timer(0.3, webbrowser.open, [url]).start()
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _listening(host: str, port: int | None) -> socket.socket:
+    """Without a port, the usual one if it is free."""
+    try:
+        listener = socket.create_server(
+            (host, USUAL_PORT if port is None else port),
+            family=socket.AF_INET6 if ":" in host else socket.AF_INET,
+        )
+    except OSError as error:
+        if port is None:
+            return _listening(host, 0)
+        raise UsageError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port."
+        ) from error
+    # Connections inherit this. Without it, each tile's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,145 @@
+// The deep-zoom view of one image, with its overlays, legend and scale bar.
+import { api, button, fill, h } from "./common.js";
+
+const HEAT = [[0, 114, 178], [247, 247, 247], [230, 159, 0]];
+const FAULTS = ["#000000", "#d55e00", "#56b4e9", "#f0e442", "#cc79a7", "#332288", "#44aa99", "#882255", "#999933"];
+const LAYERS = { heat: ["Heatmap", "h"], tissue: ["Tissue", "t"], quality: ["Quality", "q"] };
+
+function heatColour(share) {
+  const [from, to, part] = share < 0.5 ? [HEAT[0], HEAT[1], 2 * share] : [HEAT[1], HEAT[2], 2 * share - 1];
+  return `rgb(${from.map((value, at) => Math.round(value + (to[at] - value) * part))})`;
+}
+
+export class Stage {
+  shown = { heat: true, tissue: false, quality: false };
+  painters = []; // drawn above the overlays, in image pixels
+  image = null;
+
+  constructor(signal) {
+    this.toggles = Object.entries(LAYERS).map(([layer, [title, key]]) => button([title, " ", h("kbd", {}, key)], () => this.toggle(layer), { name: layer }));
+    this.opacity = h("input", { type: "range", min: 0.1, max: 1, step: 0.05, value: 0.45, "aria-label": "Opacity", title: "Opacity", oninput: () => this.draw() });
+    [this.zoom, this.canvas, this.legend, this.scale] = [h("div.zoom"), h("canvas.overlay"), h("div.floating.legend"), h("div.floating.scale")];
+    const zoomButtons = [button("+", () => this.zoomBy(2), { "aria-label": "Zoom in" }), button("−", () => this.zoomBy(0.5), { "aria-label": "Zoom out" }), button("Fit", () => this.viewer.viewport.goHome())];
+    this.element = h("div.stage", {}, this.zoom, h("div.floating.tools", {}, zoomButtons, this.toggles, this.opacity), this.legend, this.scale);
+    signal.addEventListener("abort", () => this.viewer?.destroy());
+  }
+
+  start() {
+    this.viewer = OpenSeadragon({
+      element: this.zoom,
+      drawer: "canvas",
+      showNavigationControl: false,
+      showNavigator: true,
+      navigatorAutoFade: false,
+      navigatorSizeRatio: 0.17,
+      navigatorBackground: "#e9ecf0",
+      animationTime: 0.3,
+      maxZoomPixelRatio: 3,
+      immediateRender: true,
+      gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
+    });
+    this.viewer.canvas.append(this.canvas);
+    this.viewer.canvas.ariaLabel = "Slide. Arrow keys pan; plus and minus zoom.";
+    for (const event of ["update-viewport", "after-resize"]) this.viewer.addHandler(event, () => this.draw());
+    // Letters are the page's own; the viewer would turn and flip on them.
+    this.viewer.addHandler("canvas-key", (event) => (event.preventDefaultAction = /^[a-z]$/i.test(event.originalEvent.key)));
+  }
+
+  /** Open an image, or fetch its overlays again if it is open. */
+  async open(id, result, blind) {
+    const turn = (this.turn = {});
+    const facts = await api(`images/${id}`);
+    if (turn !== this.turn || !this.element.isConnected) return;
+    if (!this.viewer) this.start();
+    if (this.image?.id !== id) {
+      const getTileUrl = (level, x, y) => `/api/images/${id}/tiles/${level}/${x}_${y}.jpg`;
+      this.image = null;
+      this.opened = new Promise((resolve) => this.viewer.addOnceHandler("open", resolve));
+      this.viewer.open({ width: facts.width, height: facts.height, tileSize: facts.tile_size, minLevel: Math.min(8, Math.ceil(Math.log2(Math.max(facts.width, facts.height)))), getTileUrl });
+    }
+    const [findings] = await Promise.all([facts.has_findings ? api(`images/${id}/findings?blind=${blind}`) : null, this.opened]);
+    if (turn !== this.turn) return;
+    const heated = result?.heated ?? [];
+    this.image = {
+      id,
+      ...facts,
+      findings,
+      heat: heated.length ? findings?.probabilities.map((own) => heatColour(heated.reduce((sum, at) => sum + own[at], 0))) : null,
+      heatName: heated.map((at) => result.classes[at]).join(" or "),
+      tissue: facts.has_tissue && h("img", { src: `/api/images/${id}/tissue.png`, onload: () => this.draw() }),
+    };
+    this.describe();
+  }
+
+  toggle(layer) {
+    this.shown[layer] = !this.shown[layer];
+    this.describe();
+  }
+
+  describe() {
+    const { heat, heatName, tissue, findings } = this.image ?? {};
+    const available = { heat: heat?.length, tissue, quality: findings };
+    const on = (layer) => Boolean(this.shown[layer] && available[layer]);
+    for (const toggle of this.toggles) Object.assign(toggle, { ariaPressed: on(toggle.name), disabled: !available[toggle.name] });
+    const swatch = (colour, text) => [h("span.swatch", { style: `background: ${colour}` }), text];
+    const faults = Object.entries(findings?.left_out ?? {}).map(([name, corners], at) => swatch(FAULTS[at], `${name} (${corners.length})`));
+    fill(
+      this.legend,
+      on("heat") && h("div", {}, `${heatName}: 0`, h("span.swatch.heat"), "100%"),
+      on("tissue") && h("div", {}, swatch("#009e73", "tissue")),
+      on("quality") && h("div", {}, faults.length ? ["Left out:", faults] : "No tile was left out"),
+    );
+    this.draw();
+  }
+
+  zoomBy(factor) {
+    this.viewer.viewport.zoomBy(factor).applyConstraints();
+  }
+
+  /** Show a box with some of its surroundings, and outline it. */
+  jumpTo([x, y, width, height]) {
+    this.outlined = { id: this.image.id, box: [x, y, width, height] };
+    this.viewer.viewport.fitBoundsWithConstraints(this.viewer.viewport.imageToViewportRectangle(x - width / 2, y - height / 2, 2 * width, 2 * height));
+    this.draw();
+  }
+
+  pointAt(position) {
+    const { x, y } = this.viewer.viewport.viewerElementToImageCoordinates(position);
+    return [Math.round(x), Math.round(y)];
+  }
+
+  draw() {
+    const [context, ratio] = [this.canvas.getContext("2d"), devicePixelRatio];
+    [this.canvas.width, this.canvas.height] = [this.zoom.clientWidth * ratio, this.zoom.clientHeight * ratio];
+    if (!this.image || !this.viewer.world.getItemCount()) return;
+    const { width, height, findings, heat, tissue } = this.image;
+    const corner = this.viewer.viewport.imageToViewerElementCoordinates(new OpenSeadragon.Point(0, 0));
+    const zoom = this.viewer.viewport.viewportToImageZoom(this.viewer.viewport.getZoom(true));
+    // Whole screen pixels, so that neighbouring tiles leave no seam.
+    const [across, down] = [(x) => Math.round((corner.x + x * zoom) * ratio), (y) => Math.round((corner.y + y * zoom) * ratio)];
+    const tile = ([x, y], colour) => {
+      const [left, top, right, bottom] = [across(x), down(y), across(Math.min(x + findings.size[0], width)), down(Math.min(y + findings.size[1], height))];
+      if (right < 0 || bottom < 0 || left > this.canvas.width || top > this.canvas.height) return;
+      context.fillStyle = colour;
+      context.fillRect(left, top, right - left || 1, bottom - top || 1);
+    };
+    context.globalAlpha = this.opacity.value;
+    if (this.shown.tissue && tissue?.naturalWidth) context.drawImage(tissue, across(0), down(0), width * zoom * ratio, height * zoom * ratio);
+    if (this.shown.heat) heat?.forEach((colour, at) => tile(findings.corners[at], colour));
+    if (this.shown.quality && findings) Object.values(findings.left_out).forEach((corners, at) => corners.forEach((one) => tile(one, FAULTS[at])));
+    context.globalAlpha = 1;
+    context.setTransform(zoom * ratio, 0, 0, zoom * ratio, corner.x * ratio, corner.y * ratio);
+    context.lineWidth = 2 / zoom;
+    if (this.outlined?.id === this.image.id) context.strokeRect(...this.outlined.box);
+    for (const paint of this.painters) paint(context);
+    this.drawScale(zoom);
+  }
+
+  drawScale(zoom) {
+    const perPixel = (this.image.mpp ?? 1) / zoom;
+    const power = 10 ** Math.floor(Math.log10(150 * perPixel));
+    const length = [5, 2, 1].map((step) => step * power).find((one) => one / perPixel <= 150);
+    this.scale.style.width = `${length / perPixel}px`;
+    this.scale.textContent = !this.image.mpp ? `${length} px` : length >= 1000 ? `${length / 1000} mm` : `${length} µm`;
+  }
+}

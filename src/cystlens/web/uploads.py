@@ -1,0 +1,48 @@
+"""Stream an upload to disk. It appears under its name only when all of it is safely there."""
+
+import os
+import shutil
+from pathlib import Path
+
+from anyio import to_thread
+from fastapi import HTTPException, Request
+
+from cystlens.errors import InputError
+from cystlens.files import distinct_file_names, written_aside
+
+MAX_SLIDE_BYTES = 50_000_000_000
+_SPARE_BYTES = 200_000_000  # so that an upload never leaves the database without room
+_MOST_FOLDERS = 5
+BINARY_BODY = {
+    "requestBody": {
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+    }
+}
+
+
+def safe_relative(name: str) -> Path:
+    parts = name.replace("\\", "/").split("/")
+    if len(parts) > _MOST_FOLDERS + 1 or any(part in ("", ".", "..") for part in parts):
+        raise InputError(f"'{name}' is not a usable file name.")
+    return Path(*(distinct_file_names([part])[0] for part in parts))
+
+
+async def receive_file(request: Request, path: Path, most: int) -> int:
+    """Returns its size."""
+    with written_aside(path) as scratch:
+        room, size = shutil.disk_usage(path.parent).free - _SPARE_BYTES, 0
+
+        def refuse_above(count: int) -> None:
+            if count > most:
+                raise HTTPException(413, f"{path.name} is over the limit of {most / 1e9:g} GB.")
+            if count > room:
+                raise HTTPException(507, f"The disk has no room for {path.name}. Free some space.")
+
+        refuse_above(int(request.headers.get("content-length", 0)))
+        with scratch.open("wb") as file:
+            async for chunk in request.stream():
+                refuse_above(size := size + len(chunk))
+                await to_thread.run_sync(file.write, chunk)
+            file.flush()
+            await to_thread.run_sync(os.fsync, file.fileno())
+    return size
