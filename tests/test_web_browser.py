@@ -10,7 +10,7 @@ from helpers.serving import Server
 from playwright.sync_api import expect, sync_playwright
 
 HOSTILE = "<script>alert(1)</script><img src=x>"
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=45_000)
 
 
 @pytest.fixture

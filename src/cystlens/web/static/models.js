@@ -82,7 +82,7 @@ function trainingForm(status, signal, started) {
     fill(
       choices,
       hasColumns && [field("Predict", kind), diagnosis, recurrence, field("Patient column", column("patient"))],
-      field("Must not be missed", typed("positive", (input) => input.value.split(","), { placeholder: "keratocyst and Gorlin, by their usual names" })),
+      field("Must not be missed", typed("positive", (input) => input.value.split(","), { placeholder: "keratocyst and Gorlin" })),
       field("Microns per pixel", typed("mpp", (input) => Number(input.value) || null, { type: "number", step: "any", placeholder: "only if the files lack it" })),
       field("Recipe", Object.assign(select(status.recipes, { onchange: ({ target }) => check({ recipe: target.value }) }), { value: "default" })),
       h("label.row", {}, typed("skip_duplicates", (input) => input.checked, { type: "checkbox" }), "Go on without doubled images"),
@@ -127,6 +127,7 @@ export async function modelsPage({ main, status, signal, reload }) {
     demoRuns = jobs.some((job) => job.request.kind === "demo" && isBusy(job));
     return jobs.some(isBusy);
   });
-  fill(main, h("div.page", {}, h("h1", {}, "Models and training"), loaded(status, reload), trainingForm(status, signal, refresh), runs));
+  const started = () => refresh().then(() => main.scrollTo(0, 0));
+  fill(main, h("div.page", {}, h("h1", {}, "Models and training"), loaded(status, reload), runs, trainingForm(status, signal, started)));
   await refresh();
 }

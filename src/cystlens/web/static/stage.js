@@ -130,7 +130,10 @@ export class Stage {
     context.globalAlpha = 1;
     context.setTransform(zoom * ratio, 0, 0, zoom * ratio, corner.x * ratio, corner.y * ratio);
     context.lineWidth = 2 / zoom;
-    if (this.outlined?.id === this.image.id) context.strokeRect(...this.outlined.box);
+    if (this.outlined?.id === this.image.id) {
+      context.clearRect(...this.outlined.box); // the field itself is seen in its own colours
+      context.strokeRect(...this.outlined.box);
+    }
     for (const paint of this.painters) paint(context);
     this.drawScale(zoom);
   }

@@ -68,6 +68,7 @@ export class Teaching {
   toggled() {
     this.crosshair.hidden = !this.element.open;
     if (this.element.open && this.stage.shown.heat) this.stage.toggle("heat");
+    if (this.element.open) this.element.scrollIntoView({ block: "nearest" });
     return this.suggest();
   }
 

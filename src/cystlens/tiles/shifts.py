@@ -1,0 +1,64 @@
+"""What another laboratory does to a tile: other stain, light, focus, compression and scale."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import simplejpeg
+
+from cystlens.arrays import Pixels
+
+Colour = tuple[float, float, float]
+
+_DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
+# Optical densities of haematoxylin and eosin. Training scatters around one pair, and testing uses another.
+_TRAINING_DYES = np.array([[0.56, 0.72, 0.41], [0.22, 0.80, 0.56]])
+_RUIFROK_DYES = ((0.65, 0.70, 0.29), (0.07, 0.99, 0.11))
+
+
+@dataclass(frozen=True)
+class Shift:
+    haematoxylin: float = 1
+    eosin: float = 1
+    dyes: tuple[Colour, Colour] = _RUIFROK_DYES
+    light: Colour = (1, 1, 1)
+    blur: float = 0  # a deviation, in the network's pixels
+    quality: int | None = None  # of JPEG
+    zoom: float = 1
+
+    def applied(self, tile: Pixels) -> Pixels:
+        if self.zoom != 1:
+            side = len(tile)
+            zoom = cv2.getRotationMatrix2D(((side - 1) / 2,) * 2, 0, self.zoom)
+            tile = np.asarray(cv2.warpAffine(tile, zoom, (side, side), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT), np.uint8)
+        if (self.haematoxylin, self.eosin, *self.light) != (1,) * 5:
+            basis = np.column_stack([*self.dyes, np.cross(*self.dyes)])
+            restain = basis * (self.haematoxylin, self.eosin, 1) @ np.linalg.inv(basis)
+            to_log_light = np.column_stack([-restain, np.log(256 * np.array(self.light))])
+            tile = np.asarray(cv2.convertScaleAbs(cv2.exp(cv2.transform(cv2.LUT(tile, _DENSITY), to_log_light)), beta=-1), np.uint8)
+        if self.blur:
+            tile = np.asarray(cv2.GaussianBlur(tile, (0, 0), self.blur), np.uint8)
+        if self.quality:
+            tile = simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(np.ascontiguousarray(tile), self.quality, colorsubsampling="420"))
+        return tile
+
+
+STANDARD_SHIFTS = {
+    "30% less haematoxylin, 30% more eosin": Shift(0.7, 1.3),
+    "30% more haematoxylin, 30% less eosin": Shift(1.3, 0.7),
+    "warm light": Shift(light=(1.05, 0.97, 0.85)),
+    "cool light": Shift(light=(0.87, 0.97, 1.05)),
+    "blur": Shift(blur=0.8),
+    "JPEG quality 50": Shift(quality=50),
+    "20% larger": Shift(zoom=1.2),
+    "20% smaller": Shift(zoom=0.8),
+}
+
+
+def random_shift(rng: np.random.Generator) -> Shift:
+    haematoxylin, eosin, zoom = np.exp(rng.uniform(-1, 1, 3) * (0.5, 0.5, 0.25)).tolist()
+    first, second = (tuple(dye) for dye in (_TRAINING_DYES + rng.normal(0, 0.06, (2, 3))).tolist())
+    red, green, blue = rng.uniform(0.84, 1.08, 3).tolist()
+    blurs, compresses = rng.random(2) < 0.4
+    blur, quality = rng.uniform(0.4, 1.1) * blurs, int(rng.integers(35, 90)) if compresses else None
+    return Shift(haematoxylin, eosin, (first, second), (red, green, blue), blur, quality, zoom)
