@@ -1,4 +1,4 @@
-"""Every recipe on the same folds: python benchmarks/accuracy.py OUT [COHORT IMAGES TARGET]
+"""Every recipe on the same folds: python benchmarks/accuracy.py OUT [COHORT IMAGES TARGET [RECIPE...]]
 
 Without a cohort, it runs on the public sets, which hold no jaw cysts. There the published recipes are adapted
 to two CPU cores. On a cohort that is named, they run as published. Finished runs are kept, so it resumes.
@@ -12,7 +12,7 @@ from measuring import CYSTLENS, cohort_of, measured, say_machine
 
 from cystlens.models.recipe import built_in_recipes
 
-OURS = ["default"]
+OURS = ["default", "accurate"]
 # Options, and changes to the recipe's text.
 PUBLISHED = {
     "photo-ensemble": (("--encoder", "densenet121"), {}),
@@ -72,7 +72,7 @@ def main(out, *own):
     print("| Set | Recipe | AUC per case | Per image | Balanced accuracy | Time |\n|---|---|---|---|---|---|")
     if own:
         cohort = own[0], "--images", own[1], "--target", own[2]
-        recipes = [*OURS, "pc-relieff", "histogram-mil", *own[3:]]
+        recipes = [*OURS, *(own[3:] or ("pc-relieff", "histogram-mil"))]
         paired_tests(out, [run(out, cohort, recipe, ("--repeats", 1)) for recipe in recipes])
         return
     sets = {
@@ -87,9 +87,8 @@ def main(out, *own):
         }
         runs[name] = [run(out / name, cohort, recipe, ("--repeats", 1)) for recipe in OURS]
         runs[name] += [run(out / name, cohort, recipe, *how) for recipe, how in published.items()]
-    for name in ("prostate", "oral"):
-        for recipe, options in BASELINES.items():
-            run(out / name, sets[name], recipe, ("--holdout", *options), {"views = 4": "views = 1"})
+    for recipe, options in BASELINES.items():
+        run(out / "prostate", sets["prostate"], recipe, ("--holdout", *options), {"views = 4": "views = 1"})
     for name, folders in runs.items():
         paired_tests(out / name, folders)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("CYSTLENS_DATA") or ROOT.parent / "shared" / "data")
 CYSTLENS = (sys.executable, "-m", "cystlens")
-sys.path.append(str(ROOT / "tests"))  # for the helpers that build large and painted slides
+
 
 # A fresh launcher, since a process that is forked from a large one inherits its peak memory.
 _LAUNCHER = """
@@ -69,3 +69,7 @@ def say_machine():
     print(
         f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores, {' '.join(units)}", flush=True
     )
+
+
+# The tests' helpers build large and painted slides, and start servers.
+sys.path.append(str(ROOT / "tests"))

@@ -5,10 +5,10 @@ import cv2
 import hypothesis
 import numpy as np
 import pytest
-from helpers.running import write_rows
-from helpers.slide_files import wall
 
 import cystlens
+from helpers.running import write_rows
+from helpers.slide_files import wall
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60

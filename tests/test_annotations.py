@@ -3,7 +3,6 @@ import json
 import numpy as np
 import pytest
 import shapely
-from helpers.slide_files import wall, write_ndpi, write_scn, write_svs
 
 import cystlens
 from cystlens.cohort.cases import Case, Image
@@ -14,6 +13,7 @@ from cystlens.slides.annotations.reading import read_annotations
 from cystlens.slides.opening import open_slide
 from cystlens.slides.slide import Slide
 from cystlens.tiles.grid import Grid
+from helpers.slide_files import wall, write_ndpi, write_scn, write_svs
 
 TARGET = Target(classes=("DC", "OKC"), positive=("OKC",))
 

@@ -6,7 +6,6 @@ from datetime import date
 import numpy as np
 import openpyxl
 import pytest
-from helpers.running import invoke, rows_of, write_rows
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,6 +14,7 @@ from cystlens.cohort import folds, table
 from cystlens.cohort.cases import Case, Columns, Outcome
 from cystlens.cohort.reading import read_cohort
 from cystlens.errors import CystlensError, InputError
+from helpers.running import invoke, rows_of, write_rows
 
 
 def text_of(rows, separator):

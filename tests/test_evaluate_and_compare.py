@@ -1,11 +1,11 @@
 import json
 
 import pytest
-from helpers.running import invoke, rows_of, write_rows
 from PIL import Image
 
 import cystlens
 from cystlens.errors import InputError, UsageError
+from helpers.running import invoke, rows_of, write_rows
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from helpers.slide_files import wall, write_ndpi, write_svs
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -14,6 +13,7 @@ import cystlens
 from cystlens.errors import CystlensError
 from cystlens.models.model import load_model
 from cystlens.models.recipe import built_in_recipes, load_recipe
+from helpers.slide_files import wall, write_ndpi, write_svs
 
 reusing_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
 WORDS = [

@@ -13,9 +13,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from helpers.running import CYSTLENS, invoke, rows_of, run
 
 import cystlens
+from helpers.running import CYSTLENS, invoke, rows_of, run
 
 
 def fresh_cache(cache, folder):

@@ -3,7 +3,6 @@ import numpy as np
 import pillow_heif
 import pytest
 import tifffile
-from helpers.slide_files import wall
 from PIL import Image, ImageOps
 
 import cystlens
@@ -12,6 +11,7 @@ from cystlens.slides.opening import open_slide
 from cystlens.tiles.grid import Tiling
 from cystlens.tiles.quality import Fault
 from cystlens.tiles.tissue import find_tissue
+from helpers.slide_files import wall
 
 PIXELS = wall(768, 512)
 

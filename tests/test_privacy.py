@@ -4,10 +4,10 @@ import shutil
 
 import numpy as np
 import simplejpeg
-from helpers.running import invoke, rows_of, write_rows
-from helpers.slide_files import wall, write_ndpi, write_svs
 
 import cystlens
+from helpers.running import invoke, rows_of, write_rows
+from helpers.slide_files import wall, write_ndpi, write_svs
 
 
 def everything_in(folder):

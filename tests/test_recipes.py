@@ -5,7 +5,6 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from helpers.running import invoke, rows_of, run_without_training_libraries, write_rows
 
 import cystlens
 from cystlens.models.fitting.material import FeatureExamples
@@ -13,6 +12,7 @@ from cystlens.models.model import load_model
 from cystlens.models.recipe import built_in_recipes, load_recipe
 from cystlens.networks import training
 from cystlens.networks.settings import NetworkTraining, Training
+from helpers.running import invoke, rows_of, run_without_training_libraries, write_rows
 
 SHORT_HISTOGRAM = {
     "input = 299": "input = 64",

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from helpers.running import invoke, rows_of, write_rows
 from lifelines.utils import concordance_index
 
 import cystlens
 from cystlens.errors import UsageError
+from helpers.running import invoke, rows_of, write_rows
 
 CLINICAL = {
     "patient": "PID",

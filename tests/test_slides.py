@@ -4,8 +4,6 @@ import sys
 import numpy as np
 import pytest
 import tifffile
-from helpers import slide_files
-from helpers.slide_files import reduced, spoil_chunks, wall, write_ndpi, write_scn, write_svs
 from openslide import OpenSlide
 from PIL import ImageCms
 
@@ -18,6 +16,8 @@ from cystlens.slides.opening import open_slide
 from cystlens.slides.slide import Box
 from cystlens.tiles.grid import Tiling
 from cystlens.tiles.tissue import find_tissue
+from helpers import slide_files
+from helpers.slide_files import reduced, spoil_chunks, wall, write_ndpi, write_scn, write_svs
 
 PIXELS = wall()
 

@@ -2,8 +2,6 @@ import cv2
 import numpy as np
 import pytest
 import torchstain
-from helpers.painting import KINDS, read_reduced, screening_counts
-from helpers.slide_files import wall, write_svs
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -18,6 +16,8 @@ from cystlens.tiles.grid import Tiling, lay_grid
 from cystlens.tiles.regions import connective_patches, without_patches
 from cystlens.tiles.stain import apply_macenko, fit_macenko
 from cystlens.tiles.tissue import find_tissue
+from helpers.painting import KINDS, read_reduced, screening_counts
+from helpers.slide_files import wall, write_svs
 
 
 def test_pale_wall_is_kept_beside_blood_and_glass_is_dropped(data):

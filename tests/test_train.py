@@ -6,8 +6,6 @@ import cv2
 import msgspec
 import numpy as np
 import pytest
-from helpers.running import invoke, rows_of, run_without_training_libraries, write_rows
-from helpers.slide_files import wall, write_svs
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
@@ -16,6 +14,8 @@ from cystlens.encoders import records, runtime
 from cystlens.errors import InputError
 from cystlens.models.fitting.tiles import TileTrainer
 from cystlens.models.model import load_model
+from helpers.running import invoke, rows_of, run_without_training_libraries, write_rows
+from helpers.slide_files import wall, write_svs
 
 
 def test_default_recipe_on_real_tissue(prostate, oral):

@@ -10,9 +10,6 @@ import pytest
 import shapely
 import simplejpeg
 import trustme
-from helpers.running import invoke, rows_of, write_rows
-from helpers.serving import Server
-from helpers.slide_files import reduced, wall, write_repeated, write_scn
 
 import cystlens
 from cystlens.errors import InputError
@@ -20,6 +17,9 @@ from cystlens.slides.annotations.reading import read_annotations
 from cystlens.web import database
 from cystlens.web.accounts import set_account
 from cystlens.web.workspace import Workspace
+from helpers.running import invoke, rows_of, write_rows
+from helpers.serving import Server
+from helpers.slide_files import reduced, wall, write_repeated, write_scn
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers.serving import Server
 from playwright.sync_api import expect, sync_playwright
+
+from helpers.serving import Server
 
 HOSTILE = "<script>alert(1)</script><img src=x>"
 expect.set_options(timeout=45_000)

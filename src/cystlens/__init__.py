@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cystlens.workflows.embed import embed
     from cystlens.workflows.evaluate import evaluate
     from cystlens.workflows.inspect import inspect
+    from cystlens.workflows.recalibrate import recalibrate
     from cystlens.workflows.train import train
 
 __version__ = "0.1.0"
@@ -29,6 +30,7 @@ __all__ = [
     "embed",
     "evaluate",
     "inspect",
+    "recalibrate",
     "serve",
     "train",
 ]

@@ -22,7 +22,7 @@ class UsageError(CystlensError):
 
 
 def require_train_extra(purpose: str) -> None:
-    needed = ("torch", "timm", "onnx", "onnxscript", "onnxruntime", "xgboost", "lightgbm")
+    needed = ("torch", "timm", "transformers", "onnx", "onnxscript", "onnxruntime", "xgboost", "lightgbm")
     if not all(map(find_spec, needed)):
         raise UsageError(
             f"{purpose} needs PyTorch, which comes with the 'train' extra. "

@@ -2,7 +2,7 @@
 
 import sys
 
-_READING_IMAGES = ("check", "demo", "diagnose", "embed", "evaluate", "inspect", "train")
+_READING_IMAGES = ("check", "demo", "diagnose", "embed", "evaluate", "inspect", "recalibrate", "train")
 
 
 def main() -> None:

@@ -122,7 +122,7 @@ def train(**given: Any) -> None:
     COHORT is a CSV or Excel table, or a folder laid out as class/patient/images. An interrupted run resumes.
     """
     trained = cystlens.train(**given)
-    click.echo(f"{printing.headline(trained.metrics)}\nReport: {trained.report}\nModel:  {trained.model}")
+    printing.trained(trained)
     _exit_on(trained.failures)
 
 
@@ -137,6 +137,19 @@ def evaluate(**given: Any) -> None:
     evaluated = cystlens.evaluate(**given)
     click.echo(f"{printing.headline(evaluated.metrics)}\nReport: {evaluated.report}")
     _exit_on(evaluated.failures)
+
+
+@commands.command(
+    epilog=_examples("recalibrate run/model.cystlens local.xlsx --images local-slides --out local")
+)
+@click.argument("model")
+@click.argument("cohort")
+@options.together(options.out, options.cohort, options.overwrite, options.pseudonyms)
+def recalibrate(**given: Any) -> None:
+    """Fit a model's thresholds and referral to another laboratory."""
+    moved = cystlens.recalibrate(**given)
+    printing.trained(moved)
+    _exit_on(moved.failures)
 
 
 @commands.command(epilog=_examples("compare run-default run-histogram --out comparison"))

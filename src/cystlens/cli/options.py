@@ -52,7 +52,14 @@ workspace = click.option(
 )
 patient = _column("--patient", "The patient's id, where its name is not obvious.")
 recipe = click.option("--recipe", default="default", metavar="NAME_OR_TOML", help="See 'cystlens recipes'.")
-encoder = click.option("--encoder", metavar="NAME", help="Such as resnet18; see 'cystlens recipes'.")
+encoder = together(
+    click.option(
+        "--encoder",
+        metavar="NAME",
+        help="One of 'cystlens recipes', a timm or Hugging Face name, or a folder.",
+    ),
+    click.option("--trust-remote-code", is_flag=True, help="Let that encoder run code of its own."),
+)
 
 cohort = together(
     click.option("--images", metavar="DIR", help="The folder of slides or photos."),

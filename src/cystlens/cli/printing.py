@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cystlens.workflows.compare import Compared
     from cystlens.workflows.demo import Demonstrated
     from cystlens.workflows.diagnose import Diagnosis
+    from cystlens.workflows.train import Trained
 
 
 def _counts(counts: Mapping[str, int]) -> str:
@@ -78,6 +79,10 @@ def headline(metrics: Mapping[str, Any]) -> str:
     )
 
 
+def trained(result: "Trained") -> None:
+    click.echo(f"{headline(result.metrics)}\nReport: {result.report}\nModel:  {result.model}")
+
+
 def opinion(result: "Diagnosis") -> str:
     from cystlens.reports.pages import percent
 
@@ -121,5 +126,5 @@ def catalogue(recipes: Iterable[str]) -> None:
     click.echo("Encoders:")
     for name, record in ENCODERS.items():
         click.echo(
-            f"  {name:22}{record.features} features, {record.precision}, {record.weights or 'from scratch'} ({record.licence})"
+            f"  {name:22}{record.features} features, {record.precision}, {record.weights or 'from scratch'} ({record.terms})"
         )

@@ -83,6 +83,10 @@ class Cohort:
     def patients(self) -> int:
         return len({case.patient for case in self.cases})
 
+    @property
+    def failures(self) -> list[str]:
+        return [str(problem) for problem in self.problems if problem.severity == "failed"]
+
     def class_counts(self) -> dict[str, int]:
         return dict(sorted(Counter(case.label for case in self.cases if case.label).items()))
 

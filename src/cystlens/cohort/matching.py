@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cystlens.cohort.table import folded
 from cystlens.errors import InputError, UsageError, some_of
-from cystlens.slides.finding import find_images, image_stem, is_image_name
+from cystlens.slides.finding import find_images_or_features, image_stem, is_image_name
 
 
 def _parts(name: str) -> tuple[str, ...]:
@@ -21,7 +21,7 @@ class ImageIndex:
                 f"{folder} is not a folder. Give --images the folder that holds the slides or photos."
             )
         self.folder = folder
-        self.files = find_images(folder)
+        self.files = find_images_or_features(folder)
         self._by_name: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         self._by_stem: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         self._by_folder: dict[tuple[str, ...], list[Path]] = defaultdict(list)

@@ -15,7 +15,7 @@ from cystlens.cohort.outcomes import read_covariate, read_outcomes
 from cystlens.cohort.table import Table, read_table
 from cystlens.cohort.values import is_missing, one_spelling, read_numbers
 from cystlens.errors import InputError, UsageError, some_of
-from cystlens.slides.finding import annotations_beside, find_images, is_image_name
+from cystlens.slides.finding import annotations_beside, find_images_or_features, is_image_name
 from cystlens.slides.slide import plausible_mpp
 
 Value = TypeVar("Value")
@@ -302,7 +302,7 @@ def _merged(rows: Sequence[Case], problems: list[Problem]) -> Case:
 
 def _from_folders(root: Path, mpp: float | None) -> Cohort:
     cohort = Cohort(root)
-    files = {file: file.relative_to(root).parts for file in find_images(root)}
+    files = {file: file.relative_to(root).parts for file in find_images_or_features(root)}
     if loose := [file.relative_to(root) for file, parts in files.items() if len(parts) < 3]:
         message = (
             f"Cannot tell the class and patient of {some_of(loose)}. "

@@ -96,7 +96,7 @@ def read_days(table: Table, titles: Sequence[str | None]) -> list[list[float | N
                 )
 
     def day(cell: str) -> float | None:
-        if len(cell) > 40 or _NUMBER.fullmatch(cell) and cell.count(".") < 2:
+        if len(cell) > 40 or (_NUMBER.fullmatch(cell) and cell.count(".") < 2):
             return None
         order = day_first and bool(_NUMERIC_DATE.fullmatch(cell))
         try:

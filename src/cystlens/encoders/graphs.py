@@ -1,9 +1,7 @@
 """An encoder's ONNX graph, exported on first use and then kept."""
 
-import xxhash
-from msgspec import Struct
-
 from cystlens.encoders.cache import Cache
+from cystlens.encoders.runtime import Graph
 from cystlens.errors import require_train_extra
 from cystlens.files import key_of
 from cystlens.networks.settings import EncoderRecord
@@ -11,23 +9,24 @@ from cystlens.progress import say
 
 # Raise this whenever the same record would export to a graph with other outputs.
 _EXPORT_VERSION = 1
-
-
-class Graph(Struct, frozen=True):
-    onnx: bytes
-
-    def digest(self) -> str:
-        return xxhash.xxh3_128_hexdigest(self.onnx)
+_MOST_TO_QUANTISE = 1_000_000_000  # bytes; calibrating a larger graph needs more memory than a laptop has
 
 
 def pretrained_graph(record: EncoderRecord, side: int) -> Graph:
     def export() -> Graph:
         require_train_extra("Preparing an encoder for its first use")
+        from cystlens.encoders.precision import LEAST_AGREEMENT, agreement
         from cystlens.networks.architectures import Encoder
         from cystlens.networks.export import quantised, to_onnx
 
         say(f"Preparing the encoder {record.architecture} for {side} px tiles, once.")
-        graph = to_onnx(Encoder(record), side)
-        return Graph(quantised(graph, side) if record.precision == "int8" else graph)
+        exact = Graph(to_onnx(Encoder(record, side), side))
+        if record.precision == "float32" or len(exact.onnx) > _MOST_TO_QUANTISE:
+            return exact
+        small = Graph(quantised(exact.onnx, side))
+        if record.precision == "measured" and (kept := agreement(exact, small, side)) < LEAST_AGREEMENT:
+            say(f"In int8 its features agree only to {kept:.2f}, so it will run in float32.")
+            return exact
+        return small
 
     return Cache.of("encoders").fetch(key_of(_EXPORT_VERSION, record, side), Graph, export)

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from cystlens.errors import UsageError, suggestion
 from cystlens.networks.settings import EncoderRecord
 
 _RESNET18 = EncoderRecord(
@@ -40,6 +39,16 @@ _SMALL = EncoderRecord(
     precision="float32",
     features=256,
     giga_macs=0.043,
+)
+
+_FOUNDATION = EncoderRecord(
+    architecture="vit_base_patch16_224",
+    weights=None,
+    licence="",
+    pooling="own",
+    precision="measured",
+    features=768,
+    giga_macs=17.6,
 )
 
 ENCODERS = {
@@ -80,19 +89,65 @@ ENCODERS = {
     "vgg19": replace(
         _VGG16, architecture="vgg19", weights="timm/vgg19.tv_in1k", revision="main", giga_macs=19.5
     ),
+    "dinov2-small": replace(
+        _FOUNDATION,
+        architecture="dinov2",
+        library="transformers",
+        weights="facebook/dinov2-small",
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        licence="Apache-2.0",
+        pooling="depths",
+        precision="float32",
+        features=2304,
+        giga_macs=4.1,
+    ),
+    "uni": replace(
+        _FOUNDATION,
+        architecture="vit_large_patch16_224",
+        weights="MahmoodLab/UNI",
+        licence="CC-BY-NC-ND-4.0",
+        gated=True,
+        commercial=False,
+        features=1024,
+        giga_macs=62,
+    ),
+    "virchow": replace(
+        _FOUNDATION,
+        architecture="vit_huge_patch14_224",
+        weights="paige-ai/Virchow",
+        licence="Apache-2.0",
+        gated=True,
+        pooling="class and mean",
+        features=2560,
+        giga_macs=167,
+    ),
+    "phikon": replace(
+        _FOUNDATION,
+        architecture="vit",
+        library="transformers",
+        weights="owkin/phikon",
+        licence="Owkin's own",
+        commercial=False,
+    ),
+    "h-optimus-0": replace(
+        _FOUNDATION,
+        architecture="vit_giant_patch14_reg4_dinov2",
+        weights="bioptimus/H-optimus-0",
+        licence="Apache-2.0",
+        gated=True,
+        mean=(0.707223, 0.578729, 0.703617),
+        deviation=(0.211883, 0.230117, 0.177517),
+        features=1536,
+        giga_macs=296,
+    ),
+    "kaiko": replace(
+        _FOUNDATION,
+        weights="1aurent/vit_base_patch16_224.kaiko_ai_towards_large_pathology_fms",
+        licence="Kaiko's own",
+        commercial=False,
+        mean=(0.5, 0.5, 0.5),
+        deviation=(0.5, 0.5, 0.5),
+    ),
     "pc-relieff": _SMALL,
     "standard-cnn": replace(_SMALL, architecture="standard-cnn", features=512, giga_macs=0.079),
 }
-
-
-def encoder_record(name: str, side: int | None = None, *, frozen: bool = False) -> EncoderRecord:
-    if name not in ENCODERS:
-        raise UsageError(f"There is no encoder '{name}'. {suggestion(name, ENCODERS)}")
-    record = ENCODERS[name]
-    if side and side < record.least_size:
-        raise UsageError(f"The encoder {name} needs an input of at least {record.least_size} px, not {side}.")
-    if frozen and not record.weights:
-        raise UsageError(
-            f"The encoder {name} has no pretrained weights. Use it in a recipe that trains its network."
-        )
-    return record

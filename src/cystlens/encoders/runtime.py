@@ -6,12 +6,22 @@ from functools import cache
 from io import BytesIO
 from typing import Any
 
+import xxhash
+from msgspec import Struct
+
 from cystlens.arrays import Floats, Pixels
-from cystlens.encoders.graphs import Graph
 from cystlens.errors import InputError
 from cystlens.parallel import CORES
+from cystlens.slides.slide import resized
 
 _STARTING = threading.Lock()
+
+
+class Graph(Struct, frozen=True):
+    onnx: bytes
+
+    def digest(self) -> str:
+        return xxhash.xxh3_128_hexdigest(self.onnx)
 
 
 @cache
@@ -40,7 +50,9 @@ class Runner:
     def __call__(self, tile: Pixels) -> Floats:
         if not hasattr(self._thread, "request"):
             self._thread.request = self.compiled().create_infer_request()
-        return _infer(self._thread.request, tile)
+            self._thread.side = self._thread.request.get_input_tensor().shape[1]
+        # A branch may see the tile at a scale of its own.
+        return _infer(self._thread.request, resized(tile, self._thread.side, self._thread.side))
 
     def compiled(self) -> Any:
         with _STARTING:

@@ -11,7 +11,7 @@ from cystlens.cohort.folds import patient_folds
 from cystlens.encoders.survey import Survey
 from cystlens.evaluation.classification import Predictions
 from cystlens.evaluation.intervals import Estimate
-from cystlens.models.fitting.heads import fit_logistic
+from cystlens.models.fitting.linear import fit_logistic
 
 _FOLDS = 5
 _STRENGTH = 10.0

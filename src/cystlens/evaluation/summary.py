@@ -33,8 +33,10 @@ from cystlens.models.fitting.survival import times_and_events
 from cystlens.models.fitting.validation import COVARIATES_ALONE, HeldOut
 from cystlens.models.judging import Reading, Verdict, verdict_on
 from cystlens.models.target import Target
+from cystlens.tiles.shifts import STANDARD_SHIFTS
 
 _USUAL_ERRORS = (0.05, 0.1, 0.2)
+_UNDER_SHIFTS = ("auc", "c_index", "balanced_accuracy", "sensitivity", "specificity")
 _MOST_GROUPS = 50
 
 
@@ -182,6 +184,22 @@ class Summary:
         return found
 
     @cached_property
+    def shifts(self) -> dict[str, dict[str, float | None]]:
+        names = [name for name in STANDARD_SHIFTS if all(name in one.variants for one in self.held_out)]
+        figures = {}
+        for name in ["none", *names] if names else ():
+            readings = [one.variants.get(name, one.reading) for one in self.held_out]
+            if self.target.is_timed:
+                own = {"c_index": self.discrimination(self.held_out, name if name in names else None)}
+            else:
+                own = overall_estimates(self.predictions_from(readings), self.target.watched, 0)
+            figures[name] = {key: own[key].value for key in _UNDER_SHIFTS if key in own}
+            figures[name]["called"] = float(
+                np.mean([bool(verdict_on(one, self.target).call) for one in readings])
+            )
+        return figures
+
+    @cached_property
     def images_add(self) -> Difference | None:
         """The model's discrimination against that of its covariates alone."""
         if COVARIATES_ALONE not in self.held_out[0].variants:
@@ -219,6 +237,7 @@ class Summary:
             f"per_{level}": {name: e.value for name, e in own.items()}
             for level, own in self.finer_figures.items()
         }
+        data["shifts"] = self.shifts
         data["parts"] = {name: with_intervals(own) for name, own in self.parts.items()}
         for kind, groups in self.groups.items():
             data[f"per_{kind}"] = {

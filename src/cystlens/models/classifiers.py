@@ -26,6 +26,16 @@ class Dense(Struct, frozen=True, tag="dense"):
         return replace(self, layers=[(weights, biases - centre @ weights), *self.layers[1:]])
 
 
+class Attention(Struct, frozen=True):
+    content: Dense
+    gate: Dense
+    score: Floats
+
+    def log_weights(self, features: Floats) -> Floats:
+        opening = (1 + np.tanh(self.gate.logits(features) / 2)) / 2  # the sigmoid, without overflow
+        return (np.tanh(self.content.logits(features)) * opening) @ self.score
+
+
 class Forest(Struct, frozen=True, tag="forest"):
     """The nodes of all trees in one list. A leaf is its own two children."""
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cystlens.arrays import Floats, softmax
-from cystlens.models.classifiers import Dense
+from cystlens.models.classifiers import Attention, Dense
 from cystlens.tiles.cutting import Layout
 
 
@@ -32,6 +32,7 @@ class Evidence(Struct, frozen=True):
     by_branch: Floats  # tiles x branches x classes
     distance: Floats  # from the training tissue
     lining: Floats  # the probability that the tile shows lining; 1 for a model that was shown none
+    attention: Floats  # the log of its weight; 0 for a model without attention
 
     @property
     def probabilities(self) -> Floats:
@@ -44,19 +45,22 @@ class Evidence(Struct, frozen=True):
             np.concatenate([part.by_branch for part in parts]),
             np.concatenate([part.distance for part in parts]),
             np.concatenate([part.lining for part in parts]),
+            np.concatenate([part.attention for part in parts]),
         )
 
     def by_image(self) -> list[Self]:
         ends = np.cumsum([image.usable for image in self.images])[:-1]
-        parts = (np.split(array, ends) for array in (self.by_branch, self.distance, self.lining))
+        parts = (
+            np.split(array, ends) for array in (self.by_branch, self.distance, self.lining, self.attention)
+        )
         return [type(self)([image], *arrays) for image, *arrays in zip(self.images, *parts, strict=True)]
 
     def of_one_slide(self) -> Self:
         """The image with the most tissue."""
         return max(self.by_image(), key=lambda part: part.images[0].usable)
 
-    def of_branch(self, index: int) -> Self:
-        return replace(self, by_branch=self.by_branch[:, index : index + 1])
+    def of_branches(self, branches: Sequence[int]) -> Self:
+        return replace(self, by_branch=self.by_branch[:, list(branches)])
 
 
 class TrainingTissue(Struct, frozen=True):
@@ -82,12 +86,23 @@ class TileModel(Struct, frozen=True):
     heads: list[Dense]  # one for each branch
     tissue: TrainingTissue  # in the first branch's features, as is the lining detector
     lining: Dense | None
+    attention: list[Attention | None]  # for each branch
+    used: tuple[int, ...] | None = None  # the branches that validation chose, if it chose
 
     def evidence(self, features: Sequence[Floats], images: list[TileCount]) -> Evidence:
         """`features` holds tiles x features for each branch."""
-        if not len(features[0]):
-            classes = len(self.heads[0].layers[-1][1])
-            return Evidence(images, np.empty((0, len(self.heads), classes)), np.empty(0), np.empty(0))
-        by_branch = [softmax(head.logits(own)) for head, own in zip(self.heads, features, strict=True)]
-        lining = softmax(self.lining.logits(features[0]))[:, 1] if self.lining else np.ones(len(features[0]))
-        return Evidence(images, np.stack(by_branch, axis=1), self.tissue.distance(features[0]), lining)
+        used, count = self.used or range(len(self.heads)), len(features[0])
+        if not count:
+            return Evidence(
+                images, np.empty((0, len(used), len(self.heads[0].layers[-1][1]))), *[np.empty(0)] * 3
+            )
+        by_branch = np.stack([softmax(self.heads[at].logits(features[at])) for at in used], axis=1)
+        lining = softmax(self.lining.logits(features[0]))[:, 1] if self.lining else np.ones(count)
+        attention = [own.log_weights(features[at]) for at in used if (own := self.attention[at])]
+        return Evidence(
+            images,
+            by_branch,
+            self.tissue.distance(features[0]),
+            lining,
+            np.mean(attention or [np.zeros(count)], axis=0),
+        )

@@ -65,20 +65,25 @@ class CaseModel(Struct, frozen=True):
     risk: RiskModel | None
     calibration: Calibration | None  # None for time to recurrence
 
+    def scores(self, evidence: Evidence | None, covariates: Values) -> Floats:
+        """Before calibration. With a risk model, 0 and the log risk."""
+        scores = self.rule.scores(evidence) if self.rule and evidence else np.zeros(2)
+        return (
+            np.array([0, self.risk.log_risk(with_image_score(covariates, scores))]) if self.risk else scores
+        )
+
     def read(self, evidence: Evidence | None, covariates: Values) -> Reading:
-        scores: Floats = np.zeros(2)
-        excess: Floats = np.full(len(REASONS), -1.0)
-        if self.rule and self.gates and evidence:
-            evidence = evidence.of_one_slide() if self.one_slide else evidence
-            scores, excess = self.rule.scores(evidence), self.gates.excess(evidence)
-        if self.risk:
-            log_risk = self.risk.log_risk(with_image_score(covariates, scores))
-            if not self.calibration:
-                over_median = log_risk - self.risk.median
-                return Reading(
-                    excess, log_risk=log_risk, over_median=over_median, risks=self.risk.risks(log_risk)
-                )
-            scores = np.array([0, log_risk])
+        evidence = evidence.of_one_slide() if evidence and self.one_slide else evidence
+        scores = self.scores(evidence, covariates)
+        excess = self.gates.excess(evidence) if self.gates and evidence else np.full(len(REASONS), -1.0)
+        if self.risk and not self.calibration:
+            log_risk = float(scores[1])
+            return Reading(
+                excess,
+                log_risk=log_risk,
+                over_median=log_risk - self.risk.median,
+                risks=self.risk.risks(log_risk),
+            )
         assert self.calibration
         balanced = self.calibration.balanced(scores)
         fixed = isinstance(self.rule, ShareRule) and self.rule.threshold and not self.risk

@@ -12,15 +12,17 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from cystlens.encoders.extraction import Encoding, Extractor
-from cystlens.encoders.graphs import Graph
-from cystlens.encoders.runtime import Runner
-from cystlens.errors import InputError
+from cystlens.encoders.extraction import Encoding, Extractor, ImageFeatures
+from cystlens.encoders.runtime import Graph, Runner
+from cystlens.encoders.stored import FeatureKind, StoredFeatures
+from cystlens.errors import InputError, UsageError
 from cystlens.files import key_of, written_aside
-from cystlens.models.evidence import TileCount, TileModel
+from cystlens.models.evidence import Evidence, TileCount, TileModel
 from cystlens.models.judging import CaseModel, verdict_on
 from cystlens.models.recipe import Recipe
+from cystlens.models.scale import wrong_scale
 from cystlens.models.target import Target
+from cystlens.networks.settings import EncoderRecord
 
 FORMAT = 1
 MAX_UNPACKED_BYTES = 4_000_000_000
@@ -48,6 +50,9 @@ class Contents(Struct, frozen=True, kw_only=True):
     validated: Validated
     tiles: TileModel | None  # None for a model of covariates alone
     case: CaseModel
+    encoders: list[EncoderRecord] = []  # one for each branch
+    graphs: list[str] = []  # the name of each branch's graph in the file
+    stored: FeatureKind | None = None  # for a model of features that another tool made
     # Of the training images, sorted, so that `evaluate` can recognise them.
     digests: list[str]
     fingerprints: list[bytes]
@@ -60,17 +65,46 @@ class Model:
     id: str  # of the file's content
 
     @cached_property
-    def extractor(self) -> Extractor:
-        recipe = self.contents.recipe
+    def _encodings(self) -> list[Encoding]:
+        """For each branch. Those that see tiles in the same way have equal ones."""
         runners = {graph: Runner(graph) for graph in self.graphs}
-        pairs = zip(self.graphs, recipe.branch, strict=False)
-        return Extractor(
-            recipe.tiles, [Encoding(runners[graph], branch.select_regions) for graph, branch in pairs]
+        return [
+            Encoding(runners[graph], b.select_regions)
+            for graph, b in zip(self.graphs, self.contents.recipe.branch, strict=False)
+        ]
+
+    @cached_property
+    def extractor(self) -> Extractor:
+        recipe, stored = self.contents.recipe, self.contents.stored
+        return (
+            StoredFeatures(recipe.tiles, [], stored, 1)
+            if stored
+            else Extractor(recipe.tiles, list(dict.fromkeys(self._encodings)))
         )
+
+    def evidence(self, found: ImageFeatures, is_slide: bool) -> Evidence:
+        assert self.contents.tiles
+        positions = [self.extractor.encodings.index(own) for own in self._encodings] or [0] * len(
+            self.contents.tiles.heads
+        )
+        return self.contents.tiles.evidence(
+            [found.features[at][:, 0] for at in positions], [TileCount.of(found.layout, is_slide)]
+        )
+
+    def unfit_scale(self, mpp: float | None, is_slide: bool) -> str | None:
+        return None if self.contents.stored else wrong_scale(self.contents.recipe.tiles, mpp, is_slide)
 
 
 class _Format(Struct):
     format: int
+
+
+def load_for_images(path: Path) -> Model:
+    if (model := load_model(path)).contents.stored:
+        raise UsageError(
+            f"{path} learned from another tool's features, so it cannot read images. Use 'cystlens evaluate'."
+        )
+    return model
 
 
 def save_model(path: Path, contents: Contents, graphs: list[Graph]) -> None:
@@ -85,10 +119,13 @@ def save_model(path: Path, contents: Contents, graphs: list[Graph]) -> None:
                 np.save(entry, array, allow_pickle=False)
             return name
 
-        index = msgspec.json.format(msgspec.json.encode(contents, enc_hook=store))
+        names = [f"encoder-{graphs.index(graph)}.onnx" for graph in graphs]
+        index = msgspec.json.format(
+            msgspec.json.encode(msgspec.structs.replace(contents, graphs=names), enc_hook=store)
+        )
         archive.writestr(zipfile.ZipInfo(_INDEX), index)
-        for number, graph in enumerate(graphs):
-            archive.writestr(zipfile.ZipInfo(f"encoder-{number}.onnx"), graph.onnx)
+        for name, graph in dict(zip(names, graphs, strict=True)).items():
+            archive.writestr(zipfile.ZipInfo(name), graph.onnx)
 
 
 def load_model(path: Path) -> Model:
@@ -141,10 +178,12 @@ def _unpacked(archive: zipfile.ZipFile, path: Path) -> Model:
         return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
 
     contents = msgspec.json.decode(index, type=Contents, dec_hook=fetch)
-    count = len(contents.recipe.branch) if contents.tiles else 0
-    graphs = [Graph(archive.read(f"encoder-{number}.onnx")) for number in range(count)]
+    if len(contents.graphs) != (len(contents.recipe.branch) if contents.tiles and not contents.stored else 0):
+        raise ValueError("a branch has no graph")
+    distinct = {name: Graph(archive.read(name)) for name in set(contents.graphs)}
+    graphs = [distinct[name] for name in contents.graphs]
     # ONNX lets a tensor lie in another file, under this key.
-    if any(b"location" in graph.onnx for graph in graphs):
+    if any(b"location" in graph.onnx for graph in distinct.values()):
         raise InputError(f"Cannot use {path}: its graph refers to files outside it. Do not trust its source.")
     return Model(contents, graphs, key_of([(entry.filename, entry.CRC) for entry in entries])[:12])
 

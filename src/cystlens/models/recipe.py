@@ -10,14 +10,14 @@ import msgspec
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from cystlens.encoders.records import encoder_record
+from cystlens.encoders.choosing import encoder_record
 from cystlens.errors import UsageError, suggestion
 from cystlens.files import PathLike
-from cystlens.networks.settings import NetworkTraining, Training
+from cystlens.networks.settings import AttentionTraining, EncoderRecord, NetworkTraining, Training
 from cystlens.progress import say
 from cystlens.settings import Count, Positive, Settings
 from cystlens.tiles.augment import Augmentation
-from cystlens.tiles.grid import Tiling
+from cystlens.tiles.grid import MAX_INPUT, Tiling
 
 ClassifierName = Literal["svm", "random-forest", "extra-trees", "xgboost", "lightgbm", "mlp"]
 Fraction = Annotated[float, Meta(gt=0, lt=1)]
@@ -38,13 +38,21 @@ class Branch(Settings, frozen=True):
     encoder: str = "resnet18-stages"
     select_regions: bool = False
     views: Annotated[int, Meta(ge=0, le=100)] = 0  # augmented copies of each tile for a frozen encoder
+    input: Annotated[int, Meta(ge=32, le=MAX_INPUT)] | None = (
+        None  # for a frozen encoder, in place of the tiles'
+    )
+    group: str = ""  # a group's branches are averaged; of several groups, inner validation picks one
     logistic_c: Positive = 0.01
+    invariance: Annotated[float, Meta(ge=0)] = 0  # the penalty on what the shifted copies change
+    focus: Fraction | None = None  # refit on this share of each positive case's tiles
+    attention: AttentionTraining | None = None
     network: NetworkTraining | None = None
     dense: DenseHead | None = None
 
 
 class CaseSettings(Settings, frozen=True):
-    rule: Literal["mean", "share", "histogram"] = "mean"
+    rule: Literal["mean", "top-k", "attention", "share", "histogram"] = "mean"
+    top_share: Fraction = 0.05
     slides: Literal["all", "one"] = "all"
     threshold: Fraction | None = None  # of the share; fitted if absent
     share_of: Literal["tissue", "grid"] = "tissue"
@@ -62,11 +70,31 @@ class Recipe(Settings, frozen=True):
     holdout: Fraction = 0.2  # of the patients, when one split is asked for
     repeats: Annotated[int, Meta(ge=1, le=100)] = 3
     tiles_per_case: Count | None = None  # to train on; every tile is scored
+    shifted_copies: Annotated[int, Meta(ge=0, le=32)] = 0  # of some tiles, for logistic heads to learn from
     risk_penalty: Positive = 0.05
     tiles: Tiling = field(default_factory=Tiling)
     augment: Augmentation = field(default_factory=Augmentation)
     branch: Annotated[tuple[Branch, ...], Meta(min_length=1, max_length=16)] = (Branch(),)
     case: CaseSettings = field(default_factory=CaseSettings)
+
+    def groups(self) -> dict[str, tuple[int, ...]]:
+        """The positions of each group's branches."""
+        return {
+            one.group: tuple(at for at, own in enumerate(self.branch) if own.group == one.group)
+            for one in self.branch
+        }
+
+    def records(self, trusted: bool = False) -> dict[str, EncoderRecord]:
+        return {
+            b.encoder: encoder_record(
+                b.encoder, b.input or self.tiles.input, frozen=not b.network, trusted=trusted
+            )
+            for b in self.branch
+        }
+
+    @property
+    def uses_torch(self) -> bool:
+        return any(branch.network or branch.dense or branch.attention for branch in self.branch)
 
 
 def built_in_recipes() -> dict[str, str]:
@@ -97,6 +125,7 @@ def load_recipe(source: PathLike, encoder: str | None = None, epochs: int | None
         replace(
             branch,
             encoder=encoder or branch.encoder,
+            input=None if encoder else branch.input,
             network=branch.network and replace(branch.network, epochs=epochs or branch.network.epochs),
             dense=branch.dense and replace(branch.dense, epochs=epochs or branch.dense.epochs),
         )
@@ -105,7 +134,18 @@ def load_recipe(source: PathLike, encoder: str | None = None, epochs: int | None
     if len({branch.name for branch in branches}) < len(branches):
         raise UsageError(f"Cannot use the recipe {source}: give each [[branch]] a name of its own.")
     for branch in branches:
-        encoder_record(branch.encoder, recipe.tiles.input, frozen=not branch.network)
+        if (branch.network or branch.dense) and (branch.focus or branch.attention or branch.invariance):
+            raise UsageError(
+                f"Cannot use the recipe {source}: focus, attention and invariance are for logistic heads."
+            )
+        if bool(branch.attention) != (recipe.case.rule == "attention"):
+            raise UsageError(
+                f"Cannot use the recipe {source}: the rule 'attention' and [branch.attention] go together."
+            )
+        if branch.network and branch.input:
+            raise UsageError(
+                f"Cannot use the recipe {source}: a network that learns takes its input from [tiles]."
+            )
     return replace(recipe, name=path.stem.lower(), branch=branches)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from cystlens.arrays import Floats, Ints
+from cystlens.arrays import Floats, Ints, normalised, softmax
 from cystlens.models.classifiers import Dense, Forest, KernelMachine, log_probabilities
 from cystlens.models.evidence import Evidence
 
@@ -12,8 +12,48 @@ SHARE_SCALE = 10.0
 
 
 class MeanRule(Struct, frozen=True, tag="mean"):
+    """Where the model knows lining, a tile counts as far as it shows some."""
+
+    def weights(self, evidence: Evidence) -> Floats:
+        return normalised(evidence.lining + 1e-9)
+
     def scores(self, evidence: Evidence) -> Floats:
-        return log_probabilities(evidence.probabilities.mean(axis=0))
+        return log_probabilities(self.weights(evidence) @ evidence.probabilities)
+
+
+class TopRule(Struct, frozen=True, tag="top-k"):
+    """For each class, the mean of the tiles that speak most for it."""
+
+    share: float
+    positive: tuple[int, ...]
+
+    def _count(self, evidence: Evidence) -> int:
+        return max(1, round(self.share * len(evidence.lining)))
+
+    def weights(self, evidence: Evidence) -> Floats:
+        order = np.argsort(
+            -evidence.probabilities[:, self.positive].sum(axis=1) * evidence.lining, kind="stable"
+        )
+        return normalised((np.argsort(order) < self._count(evidence)).astype(float))
+
+    def scores(self, evidence: Evidence) -> Floats:
+        # Odds, and not probabilities, which all lie close to 1 among the best tiles.
+        p = evidence.probabilities * evidence.lining[:, None]
+        return np.sort(np.log((p + 1e-6) / (1 - p + 1e-6)), axis=0)[-self._count(evidence) :].mean(
+            axis=0
+        ) * self._counted(p.shape[1])
+
+    def _counted(self, classes: int) -> Floats:
+        """Every case has ordinary tissue, so with two classes only the positive one's best tiles say anything."""
+        return np.isin(np.arange(classes), self.positive).astype(float) if classes == 2 else np.ones(classes)
+
+
+class AttentionRule(Struct, frozen=True, tag="attention"):
+    def weights(self, evidence: Evidence) -> Floats:
+        return softmax(evidence.attention + np.log(evidence.lining + 1e-9))
+
+    def scores(self, evidence: Evidence) -> Floats:
+        return self.weights(evidence) @ np.log(evidence.probabilities + 1e-12)
 
 
 class ShareRule(Struct, frozen=True, tag="share"):
@@ -82,4 +122,12 @@ class HistogramRule(Struct, frozen=True, tag="histogram"):
         return self.classifier.logits(self.features.of(histogram[None]))[0]
 
 
-CaseRule = MeanRule | ShareRule | HistogramRule
+CaseRule = MeanRule | TopRule | AttentionRule | ShareRule | HistogramRule
+
+
+def tile_weights(rule: CaseRule | None, evidence: Evidence) -> Floats | None:
+    """How much each tile counted, from 0 to 1 for the one that counted most. None where all count alike."""
+    if not isinstance(rule, MeanRule | TopRule | AttentionRule) or len(evidence.lining) < 2:
+        return None
+    weights = rule.weights(evidence)
+    return weights / weights.max() if np.ptp(weights) > 1e-9 else None

@@ -5,9 +5,12 @@ from itertools import pairwise
 
 import timm
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from cystlens.arrays import Floats
+from cystlens.networks.pretrained import Pretrained
 from cystlens.networks.settings import EncoderRecord, Training
 from cystlens.networks.weights import download_weights
 
@@ -20,7 +23,9 @@ def _convolutions(*widths: int) -> list[nn.Module]:
     ]
 
 
-def _body(record: EncoderRecord, pretrained: bool) -> nn.Module:
+def _body(record: EncoderRecord, side: int, pretrained: bool) -> nn.Module:
+    if record.pooling not in ("mean", "flat", "stages"):
+        return Pretrained(record, side)
     if record.architecture == "pc-relieff":
         separable = (
             nn.Conv2d(128, 128, 3, padding=1, groups=128),
@@ -48,15 +53,17 @@ class Encoder(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, record: EncoderRecord, pretrained: bool = True) -> None:
+    def __init__(self, record: EncoderRecord, side: int, pretrained: bool = True) -> None:
         super().__init__()
         self.pooling = record.pooling
-        self.body = _body(record, pretrained)
+        self.body = _body(record, side, pretrained)
         self.register_buffer("mean", 255 * torch.tensor(record.mean).view(1, 3, 1, 1))
         self.register_buffer("deviation", 255 * torch.tensor(record.deviation).view(1, 3, 1, 1))
 
     def forward(self, tiles: Tensor) -> Tensor:
         output = self.body((tiles.float().permute(0, 3, 1, 2) - self.mean) / self.deviation)
+        if isinstance(self.body, Pretrained):
+            return output
         maps = [output] if isinstance(output, Tensor) else output
         if self.pooling == "flat":
             return maps[0].flatten(1)
@@ -100,7 +107,17 @@ class Classifier(nn.Module):
 
 
 def parameter_count(record: EncoderRecord, side: int, classes: int, training: Training) -> int:
+    encoder = Encoder(record, side, pretrained=False)
+    features = encoder.feature_count(side)
     with torch.device("meta"):
-        encoder = Encoder(record, pretrained=False)
-        network = Classifier(encoder, encoder.feature_count(side), classes, training)
-    return sum(parameter.numel() for parameter in network.parameters())
+        return sum(
+            parameter.numel() for parameter in Classifier(encoder, features, classes, training).parameters()
+        )
+
+
+def measured(record: EncoderRecord) -> EncoderRecord:
+    """With its number of features and its cost filled in."""
+    encoder = Encoder(record, record.size).requires_grad_(False)
+    with FlopCounterMode(display=False) as counter:
+        features = encoder.feature_count(record.size)
+    return replace(record, features=features, giga_macs=counter.get_total_flops() / 2e9)

@@ -15,11 +15,13 @@ import torch
 from cystlens.arrays import Pixels
 from cystlens.synthetic.calibration import calibration_tiles
 
+MAX_GRAPH_BYTES = 2_000_000_000
 _INPUT = "tiles"
 
 
 def to_onnx(encoder: torch.nn.Module, side: int) -> bytes:
     """A graph for one tile at a time, which is as fast as a batch and cannot depend on a tile's neighbours."""
+    _shrink_to_fit(encoder)
     tile = torch.zeros(1, side, side, 3, dtype=torch.uint8)
     with _quietly():
         program = torch.onnx.export(
@@ -27,6 +29,29 @@ def to_onnx(encoder: torch.nn.Module, side: int) -> bytes:
         )
     assert program is not None
     return _serialised(program.model_proto)
+
+
+class _StoredSmall(torch.nn.Module):
+    """A linear layer whose weights are stored in fewer bits, with a scale for each row, and computed in float32."""
+
+    def __init__(self, layer: torch.nn.Linear, as_bytes: bool) -> None:
+        super().__init__()
+        self.bias, weight = layer.bias, layer.weight.detach()
+        self.scale = torch.nn.Buffer(weight.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127)
+        self.stored = torch.nn.Buffer(
+            (weight / self.scale).round().to(torch.int8) if as_bytes else (weight / self.scale).half()
+        )
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(values, self.stored.float() * self.scale, self.bias)
+
+
+def _shrink_to_fit(encoder: torch.nn.Module) -> None:
+    """The largest foundation models are past what one ONNX file can hold."""
+    size = 4 * sum(parameter.numel() for parameter in encoder.parameters())
+    for name, layer in list(encoder.named_modules()) if size > MAX_GRAPH_BYTES else ():
+        if isinstance(layer, torch.nn.Linear):
+            encoder.set_submodule(name, _StoredSmall(layer, as_bytes=size / 2 > MAX_GRAPH_BYTES))
 
 
 def quantised(graph: bytes, side: int) -> bytes:
@@ -48,7 +73,7 @@ def quantised(graph: bytes, side: int) -> bytes:
             source,
             target,
             Tiles(),
-            op_types_to_quantize=["Conv", "Add", "MaxPool", "Relu"],
+            op_types_to_quantize=["Conv", "Add", "MaxPool", "Relu", "MatMul", "Gemm"],
             activation_type=QuantType.QUInt8,
             per_channel=True,
             # Seven-bit weights cannot overflow on processors without VNNI, so all of them agree.

@@ -11,19 +11,39 @@ Colour = tuple[float, float, float]
 
 
 class EncoderRecord(Struct, frozen=True, kw_only=True):
-    architecture: str  # timm's name, or one of ours
-    weights: str | None  # a Hugging Face repository; None for a network that starts from scratch
+    architecture: str  # the library's name for it, or one of ours
+    library: Literal["timm", "transformers"] = "timm"
+    weights: str | None  # a Hugging Face repository or an absolute path; None to start from scratch
     revision: str = "main"
     licence: str
+    gated: bool = False  # its makers must grant access
+    commercial: bool = True
+    remote_code: bool = False
     mean: Colour = (0.485, 0.456, 0.406)
     deviation: Colour = (0.229, 0.224, 0.225)
-    # "mean" pools the last feature map, "flat" keeps all of it, "stages" takes the mean and deviation of three.
-    pooling: Literal["mean", "flat", "stages"] = "mean"
+    # "mean" pools the last feature map, "flat" keeps all of it, and "stages" takes the mean and deviation of
+    # three. "own" is the model's own output. "depths" is as "stages", for a transformer's patch tokens.
+    pooling: Literal["mean", "flat", "stages", "own", "class and mean", "depths"] = "mean"
     size: int = 224  # the usual input
     least_size: int = 32
-    precision: Literal["int8", "float32"] = "int8"
+    precision: Literal["int8", "float32", "measured"] = "int8"  # "measured" is int8 unless that harms it
     features: int  # at the usual input
     giga_macs: float  # multiply-adds per tile at the usual input
+
+    @property
+    def terms(self) -> str:
+        return (
+            f"licence: {self.licence}" + ", non-commercial" * (not self.commercial) + ", gated" * self.gated
+        )
+
+
+class AttentionTraining(Settings, frozen=True):
+    hidden: Count = 32
+    epochs: Count = 20
+    batch: Count = 8  # cases
+    learning_rate: Positive = 0.003
+    weight_decay: Annotated[float, Meta(ge=0)] = 0.1
+    dropout: Share = 0.25
 
 
 class Training(Settings, frozen=True):

@@ -48,7 +48,7 @@ def new_head(features: int, classes: int, training: Training, seed: int) -> Clas
 
 def new_network(record: EncoderRecord, side: int, classes: int, training: Training, seed: int) -> Classifier:
     torch.manual_seed(seed)
-    encoder = Encoder(record)
+    encoder = Encoder(record, side)
     return Classifier(encoder, encoder.feature_count(side), classes, training)
 
 

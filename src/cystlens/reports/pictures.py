@@ -17,6 +17,7 @@ from cystlens.tiles.regions import connective_patches, without_patches
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#f0e442", "#000000")
 HEAT = ("#0072b2", "#f7f7f7", "#e69f00")
+WEIGHT = "#007a59"
 LEFT_OUT = "#222222"
 FIELDS = 6  # on each side
 _OVERVIEW_SIDE, _OVERLAY_SIDE, _FIELD_SIDE = 1000, 1000, 224
@@ -99,9 +100,14 @@ class Glimpse:
     overview: bytes
     fields: list[Field]
     selected: bytes | None  # the photo without the patches that region selection drops
+    weights: Floats | None = None  # how much each tile counted, where they did not all count alike
 
     def heatmap(self, classes: Sequence[int]) -> bytes:
         return png(self._overlay(heat_colours(self.probabilities[:, classes].sum(axis=1))))
+
+    def weight_map(self) -> bytes:
+        assert self.weights is not None
+        return png(self._overlay(255 - self.weights[:, None] * (255 - np.array(rgb(WEIGHT)))))
 
     def label_map(self) -> bytes:
         return png(

@@ -3,12 +3,12 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 ANNOTATION_SUFFIXES = (".geojson", ".ndpa", ".xml", ".json")
 _SUFFIX = re.compile(
-    r"\.(ome\.tiff?|ome\.btf|tiff?|btf|qptiff|svs|ndpi|mrxs|scn|bif|svslide|dcm|jpe?g|png|bmp|webp|hei[cf])$",
+    r"\.(ome\.tiff?|ome\.btf|tiff?|btf|qptiff|svs|ndpi|mrxs|scn|bif|svslide|dcm|jpe?g|png|bmp|webp|hei[cf]|h5)$",
     re.IGNORECASE,
 )
 
@@ -19,7 +19,11 @@ def image_stem(name: str) -> str:
 
 
 def is_image_name(name: str) -> bool:
-    return not name.startswith(".") and bool(_SUFFIX.search(name))
+    return not name.startswith(".") and bool(_SUFFIX.search(name)) and not is_features_name(name)
+
+
+def is_features_name(name: str) -> bool:
+    return not name.startswith(".") and name.lower().endswith(".h5")
 
 
 def one_per_slide(files: Iterable[Path]) -> list[Path]:
@@ -32,7 +36,12 @@ def one_per_slide(files: Iterable[Path]) -> list[Path]:
     return [file for file in files if file not in dicom]
 
 
-def find_images(folder: Path) -> list[Path]:
+def find_images_or_features(folder: Path) -> list[Path]:
+    """Another tool's feature files stand in for images where a folder has none."""
+    return find_images(folder) or find_images(folder, is_features_name)
+
+
+def find_images(folder: Path, wanted: Callable[[str], bool] = is_image_name) -> list[Path]:
     """Every image at any depth, in name order, passing over hidden files and folders."""
     found: list[Path] = []
     visited = set()
@@ -42,7 +51,7 @@ def find_images(folder: Path) -> list[Path]:
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        found += [Path(parent, name) for name in names if is_image_name(name)]
+        found += [Path(parent, name) for name in names if wanted(name)]
     return one_per_slide(sorted(found))
 
 
@@ -61,6 +70,8 @@ def telling_names(paths: Sequence[Path]) -> list[str]:
 
 def annotations_beside(image: Path) -> Path | None:
     """`slide.geojson`, `slide.svs.xml` and the like."""
+    if is_features_name(image.name):
+        return None
     candidates = (
         image.with_name(name + spelling)
         for suffix in ANNOTATION_SUFFIXES

@@ -30,16 +30,26 @@ class Shift:
         if self.zoom != 1:
             side = len(tile)
             zoom = cv2.getRotationMatrix2D(((side - 1) / 2,) * 2, 0, self.zoom)
-            tile = np.asarray(cv2.warpAffine(tile, zoom, (side, side), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT), np.uint8)
+            tile = np.asarray(
+                cv2.warpAffine(
+                    tile, zoom, (side, side), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT
+                ),
+                np.uint8,
+            )
         if (self.haematoxylin, self.eosin, *self.light) != (1,) * 5:
             basis = np.column_stack([*self.dyes, np.cross(*self.dyes)])
             restain = basis * (self.haematoxylin, self.eosin, 1) @ np.linalg.inv(basis)
             to_log_light = np.column_stack([-restain, np.log(256 * np.array(self.light))])
-            tile = np.asarray(cv2.convertScaleAbs(cv2.exp(cv2.transform(cv2.LUT(tile, _DENSITY), to_log_light)), beta=-1), np.uint8)
+            tile = np.asarray(
+                cv2.convertScaleAbs(cv2.exp(cv2.transform(cv2.LUT(tile, _DENSITY), to_log_light)), beta=-1),
+                np.uint8,
+            )
         if self.blur:
             tile = np.asarray(cv2.GaussianBlur(tile, (0, 0), self.blur), np.uint8)
         if self.quality:
-            tile = simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(np.ascontiguousarray(tile), self.quality, colorsubsampling="420"))
+            tile = simplejpeg.decode_jpeg(
+                simplejpeg.encode_jpeg(np.ascontiguousarray(tile), self.quality, colorsubsampling="420")
+            )
         return tile
 
 

@@ -23,7 +23,7 @@ from cystlens.web.cases import image_row
 from cystlens.web.findings import Findings
 from cystlens.web.schemas import CaseDetail, EvidenceField, Opinion, Result
 from cystlens.web.workspace import Workspace
-from cystlens.workflows.examining import Finding, case_verdict, default_features, examine
+from cystlens.workflows.examining import Finding, case_verdict, default_features, examine, with_weights
 
 NO_MODEL = "No model is loaded. The case will be diagnosed when one is."
 
@@ -55,7 +55,9 @@ def opinion_on(workspace: Workspace, case: CaseDetail, advance: Advance) -> Resu
         verdicts.append(_verdict(model, findings, case))
     glimpses = [own[1] for own in seen if own]
     also = (verdicts[1], models[1]) if len(models) > 1 else None
-    own_glimpses = glimpses if shown is models[0] else []
+    own_glimpses = (
+        with_weights(models[0], [own[0] for own in seen if own], glimpses) if shown is models[0] else []
+    )
     write_file(
         workspace.results(case.id) / "report.html",
         case_page(case.name, verdicts[0], own_glimpses, case.covariates, models[0], also),

@@ -9,7 +9,7 @@ from cystlens.cohort.cases import Problem
 from cystlens.files import PathLike
 from cystlens.models.fitting.cost import rough_cost
 from cystlens.models.fitting.validation import tile_jobs
-from cystlens.slides.finding import find_images
+from cystlens.slides.finding import find_images_or_features
 from cystlens.workflows.options import TrainingOptions
 from cystlens.workflows.planning import make_plan
 
@@ -29,7 +29,12 @@ class Checked(Struct, frozen=True, kw_only=True):
 def check(cohort: PathLike, **options: Unpack[TrainingOptions]) -> Checked:
     """Report every problem that `train` would meet with the same options, and what it would cost."""
     source, given = Path(cohort), options.get("images")
-    beside = not given and not options.get("recurrence") and source.is_file() and find_images(source.parent)
+    beside = (
+        not given
+        and not options.get("recurrence")
+        and source.is_file()
+        and find_images_or_features(source.parent)
+    )
     plan = make_plan(source, Path(given) if given else source.parent if beside else None, options)
     found = plan.cohort
     if not (given or beside or source.is_dir() or options.get("recurrence")):
@@ -39,7 +44,9 @@ def check(cohort: PathLike, **options: Unpack[TrainingOptions]) -> Checked:
     seconds = size = None
     if plan.splits and found.images:
         surveys = [plan.surveys[image.path] for image in found.images]
-        estimate, size = rough_cost(plan.recipe, surveys, tile_jobs(plan.splits, len(found.cases)))
+        estimate, size = rough_cost(
+            plan.recipe, plan.records, surveys, tile_jobs(plan.splits, len(found.cases))
+        )
         seconds = round(estimate)
     ordered = sorted(found.problems, key=lambda problem: problem.row or 0)
     return Checked(

@@ -14,7 +14,7 @@ from cystlens.encoders.cache import Cache
 from cystlens.errors import InputError, UsageError, some_of
 from cystlens.files import PathLike, as_paths, distinct_file_names, key_of, write_file
 from cystlens.models.judging import Verdict
-from cystlens.models.model import Model, load_model
+from cystlens.models.model import Model, load_for_images
 from cystlens.parallel import map_images
 from cystlens.progress import bar, say
 from cystlens.reports.case_page import case_page, heat_classes
@@ -23,7 +23,7 @@ from cystlens.reports.pictures import Glimpse
 from cystlens.reports.qupath import feature_collection, heatmap_features
 from cystlens.reports.tables import verdict_cells, verdict_header, write_csv
 from cystlens.slides.opening import checked_mpp
-from cystlens.workflows.examining import Finding, case_verdict, examine
+from cystlens.workflows.examining import Finding, case_verdict, examine, with_weights
 from cystlens.workflows.folders import refuse_finished, staged, work_folder
 from cystlens.workflows.gathering import Gathered, cases_from_paths, cases_from_table
 
@@ -71,7 +71,7 @@ def diagnose(
     """
     out, names = Path(out), Names(pseudonyms)
     refuse_finished(out, overwrite)
-    loaded = load_model(Path(model))
+    loaded = load_for_images(Path(model))
     target = loaded.contents.target
     if target.columns.covariates and not cohort:
         raise UsageError(
@@ -158,7 +158,7 @@ def _concluded(
     else:
         verdict = case_verdict(model, [one.finding for one in examined], case.covariates)
     glimpses, classes, heated = (
-        [one.glimpse for one in examined],
+        with_weights(model, [one.finding for one in examined], [one.glimpse for one in examined]),
         model.contents.target.classes,
         heat_classes(model, verdict),
     )

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from cystlens.encoders.choosing import encoder_record
 from cystlens.encoders.extraction import Encoding, Extractor
 from cystlens.encoders.graphs import pretrained_graph
-from cystlens.encoders.records import encoder_record
 from cystlens.encoders.runtime import Runner
 from cystlens.encoders.survey import content_digest
 from cystlens.errors import InputError, UsageError
@@ -35,6 +35,7 @@ def embed(
     *,
     out: PathLike,
     encoder: str | None = None,
+    trust_remote_code: bool = False,
     tile_size: int | None = None,
     tile_mpp: float | None = None,
     mpp: float | None = None,
@@ -47,7 +48,7 @@ def embed(
     """
     default, names, out, mpp = load_recipe("default"), Names(pseudonyms), Path(out), checked_mpp(mpp)
     encoder = encoder or default.branch[0].encoder
-    record = encoder_record(encoder, tile_size, frozen=True)
+    record = encoder_record(encoder, tile_size, frozen=True, trusted=trust_remote_code)
     if tile_size is not None and not 0 < tile_size <= MAX_INPUT:
         raise UsageError(f"--tile-size must be from {record.least_size} to {MAX_INPUT} px.")
     tiling = default.tiles
@@ -86,7 +87,7 @@ def embed(
             raise InputError(
                 f"No usable tissue was found in {image}. See what was found with 'cystlens inspect --out'."
             )
-        write_features(file, found, tiling, encoder, key)
+        write_features(file, found, tiling, Path(encoder).name, key)
         return file
 
     with bar("Embedding", len(images), "image") as progress:

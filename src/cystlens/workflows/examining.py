@@ -1,5 +1,6 @@
 """Apply a model to images, and to the case that they make up."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,17 +8,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from cystlens.cohort.cases import Image
+from cystlens.encoders.choosing import encoder_record
 from cystlens.encoders.extraction import Advance, Encoding, Extractor, ImageFeatures
 from cystlens.encoders.graphs import pretrained_graph
-from cystlens.encoders.records import encoder_record
 from cystlens.encoders.runtime import Runner
-from cystlens.models.evidence import Evidence, TileCount
+from cystlens.models.evidence import Evidence
 from cystlens.models.gates import POOR_QUALITY
 from cystlens.models.judging import Verdict, verdict_on
 from cystlens.models.model import Model
 from cystlens.models.recipe import load_recipe
 from cystlens.models.risk import Values
-from cystlens.models.scale import wrong_scale
+from cystlens.models.rules import tile_weights
 from cystlens.reports.pictures import Glimpse, glimpse
 from cystlens.slides.opening import open_slide
 from cystlens.slides.slide import Slide
@@ -37,22 +38,16 @@ class Examined:
     features: ImageFeatures | None
 
 
-def evidence_in(model: Model, found: ImageFeatures, is_slide: bool) -> Evidence:
-    assert model.contents.tiles
-    features = [own[:, 0] for own in found.features]
-    return model.contents.tiles.evidence(features, [TileCount.of(found.layout, is_slide)])
-
-
 def examine(model: Model, image: Image, name: str, advance: Advance) -> Examined:
     recipe = model.contents.recipe
     with open_slide(image.path, image.mpp) as slide:
         tissue = find_tissue(slide)
-        if reason := wrong_scale(recipe.tiles, slide.mpp, slide.is_slide):
+        if reason := model.unfit_scale(slide.mpp, slide.is_slide):
             advance(1)
             return Examined(reason, glimpse(name, slide, tissue.overview, None, np.empty(0)), tissue, None)
         found = model.extractor.extract(slide, tissue, advance)
         evidence, selects = (
-            evidence_in(model, found, slide.is_slide),
+            model.evidence(found, slide.is_slide),
             any(b.select_regions for b in recipe.branch),
         )
         return Examined(
@@ -69,6 +64,15 @@ def default_features(slide: Slide, tissue: Tissue, advance: Advance) -> ImageFea
     graph = pretrained_graph(encoder_record(recipe.branch[0].encoder), recipe.tiles.input)
     tiling = recipe.tiles if slide.mpp else replace(recipe.tiles, mpp=None)
     return Extractor(tiling, [Encoding(Runner(graph))]).extract(slide, tissue, advance)
+
+
+def with_weights(model: Model, findings: Sequence[Finding], glimpses: Sequence[Glimpse]) -> list[Glimpse]:
+    """A tile's weight depends on the whole case, so it is known only once every image has been examined."""
+    parts = [finding for finding in findings if isinstance(finding, Evidence)]
+    if not parts or (weights := tile_weights(model.contents.case.rule, Evidence.joined(parts))) is None:
+        return list(glimpses)
+    shares = np.split(weights, np.cumsum([len(one.probabilities) for one in glimpses])[:-1])
+    return [dataclasses.replace(one, weights=own) for one, own in zip(glimpses, shares, strict=True)]
 
 
 def obstacles(findings: Sequence[Finding]) -> list[str]:

@@ -7,11 +7,13 @@ from typing import TypeVar
 
 from cystlens.cohort.cases import Cohort, Image, Problem
 from cystlens.encoders.extraction import Advance, Extractor
+from cystlens.encoders.stored import survey_features
 from cystlens.encoders.survey import Survey, survey_image
 from cystlens.errors import InputError
 from cystlens.evaluation.duplicates import find_duplicates
 from cystlens.parallel import map_images
 from cystlens.progress import bar, say
+from cystlens.slides.finding import is_features_name
 from cystlens.slides.slide import SYNTHETIC
 from cystlens.tiles.cutting import Layout
 
@@ -40,7 +42,11 @@ def for_each_image(
 
 def survey_cohort(cohort: Cohort) -> dict[Path, Survey]:
     def look(image: Image, advance: Advance) -> Survey:
-        survey = survey_image(image.path, image.mpp)
+        survey = (
+            survey_features(image.path)
+            if is_features_name(image.path.name)
+            else survey_image(image.path, image.mpp)
+        )
         advance(1)
         return survey
 

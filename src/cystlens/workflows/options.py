@@ -31,6 +31,7 @@ class TrainingOptions(CohortOptions, total=False):
     group: Mapping[str, Sequence[str] | str]
     recipe: PathLike
     encoder: str | None
+    trust_remote_code: bool
     epochs: int | None
     one_slide: bool
     error: float

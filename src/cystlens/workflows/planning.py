@@ -1,6 +1,7 @@
 """Everything that is settled before training starts. `check` reports it, and `train` goes on from it."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from cystlens.cohort.cases import Case, Cohort, Columns, Problem
 from cystlens.cohort.labels import class_problems, named_classes, regroup, usual_positives
 from cystlens.cohort.outcomes import unit_named
 from cystlens.cohort.reading import read_cohort
+from cystlens.encoders.stored import FeatureKind, feature_kind
 from cystlens.encoders.survey import Survey
 from cystlens.errors import InputError, UsageError, some_of
 from cystlens.files import is_within
@@ -20,6 +22,8 @@ from cystlens.models.fitting.survival import supported_time, times_and_events, u
 from cystlens.models.recipe import Recipe, load_recipe
 from cystlens.models.scale import tiling_for, wrong_scale
 from cystlens.models.target import Target
+from cystlens.networks.settings import EncoderRecord
+from cystlens.slides.finding import is_features_name
 from cystlens.slides.opening import checked_mpp
 from cystlens.workflows.intake import audit_duplicates, survey_cohort
 from cystlens.workflows.options import TrainingOptions, columns_of, listed, refuse_unknown
@@ -37,6 +41,8 @@ class Plan:
     marks: dict[Path, Marks] = field(default_factory=dict)
     splits: list[folds.Split] = field(default_factory=list)  # empty if a problem stops the run
     method: str = ""
+    records: dict[str, EncoderRecord] = field(default_factory=dict)
+    stored: FeatureKind | None = None  # where the images are another tool's feature files
 
 
 def make_plan(source: Path, images: Path | None, options: TrainingOptions) -> Plan:
@@ -64,7 +70,15 @@ def make_plan(source: Path, images: Path | None, options: TrainingOptions) -> Pl
         raise UsageError(
             f"The recipe {recipe.name} has a slide rule for two classes. Merge classes with --group."
         )
-    if cohort.images:
+    if cohort.images and is_features_name(cohort.images[0].path.name):
+        _settle_features(plan)
+    elif cohort.images:
+        plan.records = recipe.records(options.get("trust_remote_code", False))
+        if options.get("encoder") and not recipe.uses_torch and not recipe.tiles.whole_photo:
+            # A frozen encoder gets tiles of the size that it was made for.
+            plan.recipe = replace(
+                recipe, tiles=replace(recipe.tiles, input=plan.records[recipe.branch[0].encoder].size)
+            )
         _settle_scale(plan)
         _read_marks(plan)
     if not any(problem.severity == "stop" for problem in cohort.problems):
@@ -145,6 +159,19 @@ def _horizons(cohort: Cohort, asked: Sequence[float]) -> tuple[float, ...]:
             raise UsageError(f"{message} Give shorter --horizons, in the unit of the follow-up column.")
         cohort.problems.append(Problem("note", message))
     return tuple(sorted({float(horizon) for horizon in asked if horizon <= limit}))
+
+
+def _settle_features(plan: Plan) -> None:
+    if any(branch.network for branch in plan.recipe.branch):
+        raise UsageError(
+            f"The recipe {plan.recipe.name} trains a network, which needs images and not features."
+        )
+    kinds = {image: feature_kind(image.path) for image in plan.cohort.images}
+    plan.stored = usual = Counter(kinds.values()).most_common(1)[0][0]
+    for image, kind in kinds.items():
+        if not kind.matches(usual):
+            message = f"{image.path} holds {kind}, and most hold {usual}. Extract all with one encoder."
+            plan.cohort.problems.append(Problem("stop", message, image.row))
 
 
 def _settle_scale(plan: Plan) -> None:

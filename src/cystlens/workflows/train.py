@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
+from msgspec.structs import replace
 
 from cystlens import __version__
 from cystlens.cohort.folds import refuse_unlearnable, restricted
 from cystlens.cohort.labels import class_problems
-from cystlens.encoders.records import encoder_record
+from cystlens.encoders.choosing import shareable
+from cystlens.encoders.stored import StoredFeatures
 from cystlens.errors import UsageError, require_train_extra
 from cystlens.evaluation.intervals import Estimate
 from cystlens.evaluation.shortcuts import is_alarming, shortcut_aucs
@@ -71,7 +73,11 @@ def train(
     sources = [image for case in trainer.material.cases for image in case] if trainer else []
     run = Run(
         cohort=plan.cohort,
-        recipe=plan.recipe,
+        recipe=replace(
+            plan.recipe, branch=tuple(replace(b, encoder=Path(b.encoder).name) for b in plan.recipe.branch)
+        ),
+        encoders=[shareable(plan.records[b.encoder]) for b in plan.recipe.branch if plan.records],
+        stored=plan.stored,
         method=plan.method,
         summary=Summary(validation.held_out, plan.target, {one.image.path: one.labels for one in sources}),
         model=validation.final.model,
@@ -88,8 +94,7 @@ def train(
         run.names.write_key(out)
         last = fits.get(tuple(range(len(plan.cohort.cases))), TileFit({}, {}))
         save_model(stage / "model.cystlens", _contents(run, last, sources), last.graphs)
-    failures = [str(problem) for problem in plan.cohort.problems if problem.severity == "failed"]
-    return Trained(out / "model.cystlens", out / "report.html", metrics, failures)
+    return Trained(out / "model.cystlens", out / "report.html", metrics, plan.cohort.failures)
 
 
 def _audit_shortcuts(plan: Plan) -> Mapping[str, Estimate | None]:
@@ -106,9 +111,13 @@ def _audit_shortcuts(plan: Plan) -> Mapping[str, Estimate | None]:
 def _prepare_tiles(plan: Plan, out: Path) -> TileTrainer:
     """Encode the images and label their tiles. Cases that turn out to have none leave the plan."""
     cohort, recipe = plan.cohort, plan.recipe
-    if recipe.case.rule == "histogram" or any(branch.network or branch.dense for branch in recipe.branch):
+    if recipe.case.rule == "histogram" or recipe.uses_torch:
         require_train_extra(f"The recipe {recipe.name}")
-    extractor = frozen_extractor(recipe)
+    extractor = (
+        StoredFeatures(recipe.tiles, [], plan.stored, len(recipe.branch))
+        if plan.stored
+        else frozen_extractor(recipe, plan.records)
+    )
     work_folder(out)
     planned, told = [case.name for case in cohort.cases], len(cohort.problems)
     layouts = encode_cohort(cohort, cohort.images, plan.surveys, extractor)
@@ -141,7 +150,9 @@ def _prepare_tiles(plan: Plan, out: Path) -> TileTrainer:
             ]
         )
     outcomes = times_and_events(cohort.cases) if plan.target.is_timed else None
-    return TileTrainer(Material(sources, extractor), recipe, plan.target, plan.seed, outcomes)
+    material = Material(sources, extractor, recipe.shifted_copies)
+    material.shifting.prepare()
+    return TileTrainer(material, recipe, plan.records, plan.target, plan.seed, outcomes)
 
 
 def _fit_tiles(trainer: TileTrainer, plan: Plan, work: Path) -> TileFits:
@@ -160,11 +171,11 @@ def _fit_tiles(trainer: TileTrainer, plan: Plan, work: Path) -> TileFits:
 def _parameters(plan: Plan) -> dict[str, int]:
     counts = {}
     for branch in plan.recipe.branch:
-        if how := branch.network or branch.dense:
+        if (how := branch.network or branch.dense) and plan.records:
             from cystlens.networks.architectures import parameter_count
 
             counts[branch.name] = parameter_count(
-                encoder_record(branch.encoder), plan.recipe.tiles.input, len(plan.target.classes), how
+                plan.records[branch.encoder], plan.recipe.tiles.input, len(plan.target.classes), how
             )
     return counts
 
@@ -184,7 +195,12 @@ def _contents(run: Run, last: TileFit, sources: list[ImageTiles]) -> Contents:
             value=headline.value,
             interval=headline.interval,
         ),
-        tiles=last.model,
+        tiles=last.model
+        and replace(
+            last.model, used=run.recipe.groups()[run.validation.groups[-1]] if run.validation else None
+        ),
+        encoders=list(run.encoders),
+        stored=run.stored,
         case=run.model,
         digests=sorted({one.survey.digest for one in sources if one.survey.tissue_fraction}),
         fingerprints=sorted({one.survey.fingerprint for one in sources} - {b""}),

@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 
 from cystlens.arrays import Floats, Ints, normalised
 from cystlens.models.classifiers import Dense, Forest, KernelMachine, per_class
-from cystlens.models.fitting.heads import balancing_weights
+from cystlens.models.fitting.linear import balancing_weights
 from cystlens.models.recipe import CaseSettings, ClassifierName
 
 CaseClassifier = Dense | Forest | KernelMachine

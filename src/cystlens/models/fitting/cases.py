@@ -4,18 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
-from cystlens.arrays import Floats, Ints
+from cystlens.arrays import Floats, Ints, softmax
 from cystlens.cohort.cases import Case
 from cystlens.models.evidence import Evidence
 from cystlens.models.fitting.histogram import Candidate, fit_candidates
+from cystlens.models.fitting.ranks import macro_auc
 from cystlens.models.fitting.referral import fit_calibration, fit_gates
 from cystlens.models.fitting.survival import fit_risk, times_and_events
 from cystlens.models.judging import CaseModel, with_image_score
 from cystlens.models.recipe import CaseSettings, Recipe
 from cystlens.models.risk import RiskModel
-from cystlens.models.rules import CaseRule, MeanRule, ShareRule, likelihood_histogram
+from cystlens.models.rules import AttentionRule, CaseRule, MeanRule, ShareRule, TopRule, likelihood_histogram
 from cystlens.models.target import Target
+
+_CLEARLY = 0.03  # of AUC
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,42 @@ def _fit_rule(
         histograms = np.array([likelihood_histogram(case.probabilities, decimals) for case in evidence])
         candidates = fit_candidates(histograms, labels, folds, settings, decimals, seed)
         return candidates[0].rule, candidates[0].inner_scores, candidates
-    share = ShareRule(target.watched, settings.share_of == "grid", settings.threshold)
-    rule: CaseRule = share if settings.rule == "share" else MeanRule()
+    rule = _fixed_rule(settings, target)
     return rule, np.array([rule.scores(case) for case in evidence]), []
+
+
+def _fixed_rule(settings: CaseSettings, target: Target) -> CaseRule:
+    rules: dict[str, CaseRule] = {
+        "share": ShareRule(target.watched, settings.share_of == "grid", settings.threshold),
+        "top-k": TopRule(settings.top_share, target.watched),
+        "attention": AttentionRule(),
+    }
+    return rules.get(settings.rule, MeanRule())
+
+
+def best_group(cases: Sequence[Case], evidence: Sequence[Evidence], recipe: Recipe, target: Target) -> str:
+    """The first group of branches, unless another is clearly better on these held-out cases."""
+    rule, labels = _fixed_rule(recipe.case, target), class_numbers(cases, target)
+    aucs = {
+        name: macro_auc(
+            labels, softmax(np.array([rule.scores(case.of_branches(members)) for case in evidence]))
+        )
+        + _CLEARLY * (0 in members)
+        for name, members in recipe.groups().items()
+    }
+    return max(aucs, key=aucs.__getitem__)
+
+
+def recalibrated(
+    model: CaseModel, cases: Sequence[Case], evidence: Sequence[Evidence], target: Target
+) -> CaseModel:
+    """With the same scores, but the probabilities, thresholds and limits that suit these cases."""
+    evidence = [case.of_one_slide() for case in evidence] if model.one_slide else evidence
+    scores = np.array([model.scores(own, case.covariates) for case, own in zip(cases, evidence, strict=True)])
+    model = replace(model, gates=fit_gates(evidence))
+    if model.risk and target.is_timed:
+        return replace(model, risk=replace(model.risk, median=float(np.median(scores[:, 1]))))
+    return replace(
+        model,
+        calibration=fit_calibration(scores, class_numbers(cases, target), [case.patient for case in cases]),
+    )

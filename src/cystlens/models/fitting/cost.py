@@ -5,17 +5,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cystlens.encoders.records import encoder_record
 from cystlens.encoders.survey import Survey
-from cystlens.models.fitting.tiles import Job, TileTrainer
+from cystlens.models.fitting.shifting import TESTED_TILES, TRAINING_TILES
+from cystlens.models.fitting.tiles import Job, Records, TileTrainer
 from cystlens.models.recipe import Recipe
+from cystlens.tiles.shifts import STANDARD_SHIFTS
 
 _READING_SECONDS = 0.0005  # per tile
 _INT8_GAIN, _LEARNING_COST, _SCORING_COST = 2.5, 4.0, 0.3
 _STARTING_SECONDS = 8
 
 
-def rough_cost(recipe: Recipe, surveys: Sequence[Survey], jobs: Sequence[Job]) -> tuple[float, int]:
+def rough_cost(
+    recipe: Recipe, records: Records, surveys: Sequence[Survey], jobs: Sequence[Job]
+) -> tuple[float, int]:
     """Seconds and bytes of cache, from the amount of tissue and this computer's speed at arithmetic."""
     tiling, tiles = recipe.tiles, 0.0
     for survey in surveys:
@@ -27,14 +30,22 @@ def rough_cost(recipe: Recipe, surveys: Sequence[Survey], jobs: Sequence[Job]) -
         )
     passes = sum(len(job.train) for job in jobs) / len(jobs[-1].train)
     giga_macs = stored = 0.0
-    for branch in recipe.branch:
-        record = encoder_record(branch.encoder)
-        each = record.giga_macs * (tiling.input / record.size) ** 2
+    shifted = min(tiles, TRAINING_TILES) * recipe.shifted_copies + min(tiles, TESTED_TILES) * len(
+        STANDARD_SHIFTS
+    )
+    # Each later group reuses the first one's features.
+    for branch in (recipe.branch[at] for at in recipe.groups()[recipe.branch[0].group] if records):
+        record = records[branch.encoder]
+        each = record.giga_macs * ((branch.input or tiling.input) / record.size) ** 2
         if branch.network:
             giga_macs += each * passes * (branch.network.epochs * _LEARNING_COST + 2)
         else:
-            giga_macs += each * (1 + branch.views) / (_INT8_GAIN if record.precision == "int8" else 1)
-            stored += 4 * record.features * (1 + branch.views)
+            giga_macs += (
+                each
+                * (1 + branch.views + shifted / tiles)
+                / (_INT8_GAIN if record.precision == "int8" else 1)
+            )
+            stored += 4 * record.features * (1 + branch.views + shifted / tiles)
         if branch.dense:
             weights = record.features * (branch.dense.hidden or (2,))[0] / 1e9
             giga_macs += weights * passes * branch.dense.epochs * _LEARNING_COST**2
@@ -57,14 +68,15 @@ def network_seconds(trainer: TileTrainer, jobs: Sequence[Job]) -> float:
 
     side, classes, seconds = trainer.recipe.tiles.input, len(trainer.target.classes), 0.0
     for branch in trainer.recipe.branch:
-        record = encoder_record(branch.encoder)
-        if branch.network:
+        record = trainer.records.get(branch.encoder)
+        if branch.network and record:
             network = training.new_network(record, side, classes, branch.network, 0)
             each = training.seconds_per_example(network, np.zeros((side, side, 3), np.uint8), branch.network)
             seconds += each * (branch.network.epochs + 3 * _SCORING_COST)
         elif branch.dense:
-            head = training.new_head(record.features, classes, branch.dense, 0)
+            width = record.features if record else 1024
+            head = training.new_head(width, classes, branch.dense, 0)
             seconds += branch.dense.epochs * training.seconds_per_example(
-                head, np.zeros(record.features, np.float32), branch.dense
+                head, np.zeros(width, np.float32), branch.dense
             )
     return seconds * sum(len(pick.tiles) for job in jobs for pick in trainer.taught(job))

@@ -1,39 +1,16 @@
-"""What is fitted to tile features by linear algebra: a logistic head, a projection, the training tissue."""
+"""What is fitted to tile features by linear algebra: a projection, and the training tissue."""
 
 import numpy as np
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
 from sklearn.utils.extmath import randomized_svd
 
 from cystlens.arrays import Floats, Ints
-from cystlens.models.classifiers import Dense, per_class
 from cystlens.models.evidence import TrainingTissue
+from cystlens.models.fitting.linear import centre_and_scale
 from cystlens.models.fitting.relieff import relieff_weights
 from cystlens.models.recipe import DenseHead
 
 _TISSUE_AXES = 32
-
-
-def balancing_weights(labels: Ints, owners: Ints | None = None) -> Floats:
-    """Weights of mean 1 that give each class the same total, and each case the same within its class."""
-    weights = np.ones(len(labels)) if owners is None else 1 / np.bincount(owners)[owners]
-    weights /= np.bincount(labels, weights)[labels]
-    return weights / weights.mean()
-
-
-def _centre_and_scale(features: Floats) -> tuple[Floats, Floats]:
-    deviations = features.std(axis=0)
-    # A feature that hardly varied in training must not explode when it does.
-    return features.mean(axis=0), np.maximum(deviations, 0.05 * deviations.mean() + 1e-8)
-
-
-def fit_logistic(features: Floats, labels: Ints, owners: Ints, strength: float) -> Dense:
-    centre, scale = _centre_and_scale(features)
-    fitted = LogisticRegression(C=strength, max_iter=2000).fit(
-        (features - centre) / scale, labels, balancing_weights(labels, owners)
-    )
-    layer = per_class(fitted.coef_.T.astype(np.float64)), per_class(fitted.intercept_.astype(np.float64))
-    return Dense([layer]).after(centre, 1 / scale)
 
 
 def fit_projection(features: Floats, labels: Ints, head: DenseHead, seed: int) -> tuple[Floats, Floats]:
@@ -47,11 +24,11 @@ def fit_projection(features: Floats, labels: Ints, head: DenseHead, seed: int) -
     if head.selected:
         best = np.argsort(-relieff_weights(values, labels, head.neighbours), kind="stable")[: head.selected]
     chosen = (np.arange(len(centre))[:, None] == best).astype(np.float32) if axes is None else axes[:, best]
-    return centre, chosen / _centre_and_scale(values[:, best])[1]
+    return centre, chosen / centre_and_scale(values[:, best])[1]
 
 
 def fit_training_tissue(features: Floats) -> TrainingTissue:
-    centre, scale = _centre_and_scale(features)
+    centre, scale = centre_and_scale(features)
     standard = (features - centre) / scale
     count = max(1, min(_TISSUE_AXES, min(standard.shape) // 4))
     _, singular, axes = randomized_svd(standard, count, n_iter=2, random_state=0)

@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 from cystlens.arrays import Floats, Ints, softmax
 from cystlens.models.fitting.case_classifiers import grid_of
-from cystlens.models.fitting.heads import balancing_weights
+from cystlens.models.fitting.linear import balancing_weights
 from cystlens.models.fitting.ranks import macro_auc
 from cystlens.models.recipe import CaseSettings
 from cystlens.models.rules import HistogramFeatures, HistogramRule, with_tf_idf

@@ -1,6 +1,6 @@
 """A cohort's tiles, ready to learn from. Features and pixels are fetched as needed, within a fixed memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any, NamedTuple
@@ -12,14 +12,18 @@ from numpy.typing import NDArray
 from cystlens.arrays import Flags, Floats, Ints, Pixels, spread_evenly
 from cystlens.cohort.cases import Image
 from cystlens.encoders.extraction import Extractor
+from cystlens.encoders.stored import StoredFeatures
 from cystlens.encoders.survey import Survey
 from cystlens.errors import InputError
 from cystlens.models.evidence import TileCount
 from cystlens.models.fitting.marks import UNUSED
+from cystlens.models.fitting.shifting import Change, Shifting
 from cystlens.parallel import OPEN_IMAGES, ordered_map
 from cystlens.slides.opening import open_slide
+from cystlens.slides.slide import Box, Slide
 from cystlens.tiles.augment import Augmentation, augmented
 from cystlens.tiles.cutting import Layout, network_view
+from cystlens.tiles.stain import fit_macenko
 
 _KEPT_BYTES = 1 << 30
 _SHUFFLED_BYTES = 256 << 20
@@ -49,8 +53,11 @@ class Pick(NamedTuple):
 
 
 class Material:
-    def __init__(self, cases: Sequence[Sequence[ImageTiles]], extractor: Extractor) -> None:
+    def __init__(
+        self, cases: Sequence[Sequence[ImageTiles]], extractor: Extractor, shifted_copies: int
+    ) -> None:
         self.cases, self.extractor = cases, extractor
+        self.shifting = Shifting(self, shifted_copies, has_pixels=not isinstance(extractor, StoredFeatures))
         kept: LRUCache[Any, NDArray[Any]] = LRUCache(_KEPT_BYTES, lambda array: array.nbytes)
         remembered = cached(kept, lock=Lock())
         self.features, self.pixels = remembered(self._features), remembered(self._pixels)
@@ -79,15 +86,51 @@ class Material:
         ]
 
     def _pixels(self, source: ImageTiles, tiles: tuple[int, ...], select_regions: bool) -> Pixels:
-        side, grid, views = self.extractor.tiling.input, source.layout.usable, []
         with open_slide(source.image.path, source.image.mpp) as slide:
-            for box in map(grid.box, tiles):
-                if (tile := slide.read(box, side, side)) is None:
-                    raise InputError(
-                        f"Cannot read {slide.path}: it changed during the run. Run the command again."
-                    )
-                views.append(network_view(slide, box, tile, source.layout.stain, select_regions))
-        return np.array(views)
+            return np.array(
+                [
+                    network_view(slide, box, tile, source.layout.stain, select_regions)
+                    for box, tile in self._scanned(slide, source, tiles)
+                ]
+            )
+
+    def shifted_pixels(
+        self,
+        source: ImageTiles,
+        tiles: Sequence[int],
+        changes: Callable[[int], list[Change]],
+        select_regions: bool,
+    ) -> Pixels:
+        """Tiles x changes x pixels, as a network would get them from another laboratory."""
+        with open_slide(source.image.path, source.image.mpp) as slide:
+            boxes, scanned = zip(*self._scanned(slide, source, tiles), strict=True)
+            changed = np.array(
+                [
+                    [
+                        shift.applied(np.ascontiguousarray(np.rot90(tile, turns)))
+                        for shift, turns in changes(at)
+                    ]
+                    for at, tile in zip(tiles, scanned, strict=True)
+                ]
+            )
+            for copies in changed.swapaxes(0, 1):
+                stain = fit_macenko(copies) if self.extractor.tiling.stain == "macenko" else None
+                copies[:] = [
+                    network_view(slide, box, tile, stain, select_regions)
+                    for box, tile in zip(boxes, copies, strict=True)
+                ]
+        return changed
+
+    def _scanned(
+        self, slide: Slide, source: ImageTiles, tiles: Sequence[int]
+    ) -> Iterator[tuple[Box, Pixels]]:
+        side = self.extractor.tiling.input
+        for box in map(source.layout.usable.box, tiles):
+            if (tile := slide.read(box, side, side)) is None:
+                raise InputError(
+                    f"Cannot read {slide.path}: it changed during the run. Run the command again."
+                )
+            yield box, tile
 
 
 def labels_of(picks: Sequence[Pick]) -> Ints:

@@ -10,7 +10,7 @@ from scipy.stats import t as student
 from cystlens.arrays import Floats, Ints, softmax
 from cystlens.models.calibration import Calibration
 from cystlens.models.evidence import Evidence
-from cystlens.models.fitting.heads import balancing_weights
+from cystlens.models.fitting.linear import balancing_weights
 from cystlens.models.gates import Gates, lining_tiles
 
 _LEAST_SLOPE = 0.02

@@ -17,7 +17,7 @@ from cystlens.cohort.folds import Split, patient_folds
 from cystlens.encoders.cache import Cache
 from cystlens.files import key_of
 from cystlens.models.evidence import Evidence
-from cystlens.models.fitting.cases import CaseFit, fit_case_model
+from cystlens.models.fitting.cases import CaseFit, best_group, fit_case_model
 from cystlens.models.fitting.histogram import Candidate
 from cystlens.models.fitting.tiles import Job, TileFit, TileTrainer
 from cystlens.models.judging import CaseModel, Reading
@@ -27,6 +27,7 @@ from cystlens.models.target import Target
 from cystlens.networks.settings import Epoch
 from cystlens.parallel import CORES, ordered_map
 from cystlens.progress import bar
+from cystlens.tiles.shifts import STANDARD_SHIFTS
 
 ONE_SLIDE, COVARIATES_ALONE = "one slide", "covariates alone"
 _FINAL_FOLDS = 5
@@ -42,7 +43,7 @@ class HeldOut:
     fold: str
     reading: Reading
     evidence: Evidence | None
-    variants: dict[str, Reading] = field(default_factory=dict)  # from less of the case
+    variants: dict[str, Reading] = field(default_factory=dict)  # from less of the case, or under a shift
     parts: dict[str, Floats] = field(default_factory=dict)  # uncalibrated: of each branch or classifier
 
 
@@ -52,6 +53,7 @@ class Validation:
     candidates: list[list[Candidate]]  # for each split
     curves: list[dict[str, list[Epoch]]]  # for each split
     final: CaseFit
+    groups: list[str]  # of branches: the one chosen in each split, and last for the final model
 
 
 def _without(split: Split, fold: Ints) -> tuple[int, ...]:
@@ -88,7 +90,9 @@ def run_tile_jobs(trainer: TileTrainer, jobs: Sequence[Job], work: Path) -> Tile
     run = key_of(
         trainer.material.extractor.key("", None),
         trainer.recipe,
+        trainer.records,
         trainer.target.classes,
+        trainer.target.positive,
         trainer.seed,
         trainer.outcomes and [own.tolist() for own in trainer.outcomes],
         images,
@@ -107,7 +111,7 @@ def run_tile_jobs(trainer: TileTrainer, jobs: Sequence[Job], work: Path) -> Tile
     with bar("Training", sum(sizes), "tile" if passes else "model") as progress, threadpool_limits(1, "blas"):
         for job, fit, done in zip(
             jobs,
-            map(fitted, jobs) if passes else ordered_map(fitted, jobs, CORES),
+            map(fitted, jobs) if trainer.recipe.uses_torch else ordered_map(fitted, jobs, CORES),
             accumulate(sizes),
             strict=True,
         ):
@@ -121,41 +125,65 @@ def validate(
 ) -> Validation:
     """`fits` is empty for a model of covariates alone."""
 
-    def fit_on(among: Ints, evidence: Mapping[int, Evidence], folds: Sequence[Ints]) -> CaseFit:
-        own = [evidence[at] for at in among.tolist()] if evidence else []
-        return fit_case_model(
+    def fit_on(among: Ints, evidence: Mapping[int, Evidence], folds: Sequence[Ints]) -> tuple[CaseFit, str]:
+        members, own = (
             [cases[at] for at in among],
-            own,
-            [np.searchsorted(among, fold) for fold in folds],
-            recipe,
-            target,
-            seed,
+            [evidence[at] for at in among.tolist()] if evidence else [],
         )
+        group = (
+            best_group(members, own, recipe, target)
+            if own and len(recipe.groups()) > 1
+            else recipe.branch[0].group
+        )
+        own = [case.of_branches(recipe.groups()[group]) for case in own]
+        return fit_case_model(
+            members, own, [np.searchsorted(among, fold) for fold in folds], recipe, target, seed
+        ), group
 
     results: dict[int, list[HeldOut]] = defaultdict(list)
-    unseen: dict[int, Evidence] = {}
-    candidates, curves = [], []
+    inner_evidence: dict[int, Evidence] = {}
+    outer_evidence: dict[int, Evidence] = {}
+    candidates, curves, groups = [], [], []
     with bar("Validating", len(splits) + 1, "fold") as progress, threadpool_limits(1):
         for split in splits:
-            inner = (
-                {at: fits[_without(split, fold)].evidence[at] for fold in split.inner for at in fold.tolist()}
+            inner = {
+                at: fits[_without(split, fold)].evidence[at]
+                for fold in split.inner
+                for at in fold.tolist()
                 if fits
-                else {}
-            )
+            }
             outer = fits.get(tuple(split.train.tolist()), TileFit({}, {}))
-            fit = fit_on(split.train, inner, split.inner)
-            bare = fit_on(split.train, {}, split.inner) if fits and target.columns.covariates else None
+            fit, group = fit_on(split.train, inner, split.inner)
+            bare = fit_on(split.train, {}, split.inner)[0] if fits and target.columns.covariates else None
             for at in split.test.tolist():
-                results[at].append(_judged(cases[at], split.name, outer.evidence.get(at), fit, bare, recipe))
-            # Outer models learned from more patients than inner ones, and so are more like the last.
-            unseen = inner | unseen | {at: own[0].evidence for at, own in results.items() if own[0].evidence}
+                one = _judged(
+                    cases[at],
+                    split.name,
+                    outer.evidence.get(at),
+                    outer.shifted.get(at, []),
+                    fit,
+                    recipe,
+                    group,
+                )
+                if bare:
+                    one.variants[COVARIATES_ALONE] = bare.model.read(None, cases[at].covariates)
+                results[at].append(one)
+            inner_evidence, outer_evidence = inner | inner_evidence, outer.evidence | outer_evidence
             candidates.append(fit.candidates)
             curves.append(outer.curves)
+            groups.append(group)
             progress.update()
         everyone = np.arange(len(cases))
-        final = fit_on(everyone, unseen, patient_folds(cases, everyone, _FINAL_FOLDS, seed * 1000))
+        # Outer models learned from more patients than inner ones, and so are more like the last.
+        final, group = fit_on(
+            everyone,
+            inner_evidence | outer_evidence,
+            patient_folds(cases, everyone, _FINAL_FOLDS, seed * 1000),
+        )
         progress.update()
-    return Validation([_averaged(results[at]) for at in sorted(results)], candidates, curves, final)
+    return Validation(
+        [_averaged(results[at]) for at in sorted(results)], candidates, curves, final, [*groups, group]
+    )
 
 
 def variants_of(model: CaseModel, case: Case, evidence: Evidence | None) -> dict[str, Reading]:
@@ -165,16 +193,25 @@ def variants_of(model: CaseModel, case: Case, evidence: Evidence | None) -> dict
 
 
 def _judged(
-    case: Case, fold: str, evidence: Evidence | None, fit: CaseFit, bare: CaseFit | None, recipe: Recipe
+    case: Case,
+    fold: str,
+    every: Evidence | None,
+    shifted: Sequence[Evidence],
+    fit: CaseFit,
+    recipe: Recipe,
+    group: str,
 ) -> HeldOut:
-    variants, parts = variants_of(fit.model, case, evidence), {}
-    if bare:
-        variants[COVARIATES_ALONE] = bare.model.read(None, case.covariates)
-    if evidence:
-        used = evidence.of_one_slide() if fit.model.one_slide else evidence
-        parts = {candidate.rule.name: softmax(candidate.rule.scores(used)) for candidate in fit.candidates}
-        for at, branch in enumerate(recipe.branch if len(recipe.branch) > 1 else ()):
-            parts[branch.name] = softmax(MeanRule().scores(used.of_branch(at)))
+    """`every` is the evidence of all branches, of which only the group's counts."""
+    if not every:
+        return HeldOut(case, fold, fit.model.read(None, case.covariates), None)
+    members = recipe.groups()[group]
+    evidence, used = every.of_branches(members), every.of_one_slide() if fit.model.one_slide else every
+    variants = variants_of(fit.model, case, evidence)
+    for name, after in zip(STANDARD_SHIFTS, shifted, strict=False):
+        variants[name] = fit.model.read(after.of_branches(members), case.covariates)
+    parts = {one.rule.name: softmax(one.rule.scores(used.of_branches(members))) for one in fit.candidates}
+    for at, branch in enumerate(recipe.branch if len(recipe.branch) > 1 else ()):
+        parts[branch.name] = softmax(MeanRule().scores(used.of_branches([at])))
     return HeldOut(case, fold, fit.model.read(evidence, case.covariates), evidence, variants, parts)
 
 

@@ -25,6 +25,7 @@ _TITLES = {
     "g_mean": "G-mean",
     "brier": "Brier score",
     "c_index": "Concordance",
+    "called": "Share called",
 }
 _PLOTTED_ERRORS = (0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2)
 

@@ -4,10 +4,9 @@ import platform
 from importlib.metadata import version
 
 from cystlens import __version__
-from cystlens.encoders.records import encoder_record
 from cystlens.evaluation.intervals import RESAMPLES
 from cystlens.models.recipe import Branch
-from cystlens.networks.settings import Training
+from cystlens.networks.settings import EncoderRecord, Training
 from cystlens.reports.run.record import Run
 
 
@@ -58,28 +57,41 @@ def _images(run: Run) -> list[str]:
     )
     rules = {
         "mean": "the mean of its tile probabilities",
+        "top-k": f"the mean of its {recipe.case.top_share:.0%} most telling tiles",
+        "attention": "the mean of its tile scores under gated attention",
         "share": "the share of its tiles called positive",
         "histogram": f"given by the best of {', '.join(recipe.case.classifiers)} in an inner cross-validation, on "
         "histograms of its tile probabilities and their TF-IDF after a t-test",
     }
+    records = dict(enumerate(run.encoders))
+    heads = [
+        " and, averaged with it, ".join(_branch(recipe.branch[at], records.get(at)) for at in own)
+        for own in recipe.groups().values()
+    ]
+    copies = " Heads also learned from copies of tiles with random shifts of stain, light, focus, compression and scale."
     return [
-        f"{cutting} {''.join(step + ' and ' for step in steps)}resized to {tiling.input} px.",
-        f"Tiles were scored by {' and, averaged with it, '.join(map(_branch, recipe.branch))}, with the classes weighted equally.",
+        f"Each tile came as {run.stored}, made elsewhere."
+        if run.stored
+        else f"{cutting} {''.join(step + ' and ' for step in steps)}resized to {tiling.input} px.",
+        f"Tiles were scored by {'; or, if inner validation favoured it, by '.join(heads)}. Classes were weighted equally."
+        + copies * bool(recipe.shifted_copies and not run.stored),
         f"A case's score was {rules[recipe.case.rule]}, over {'all of its images' if recipe.case.slides == 'all' else 'its largest image'}.",
     ]
 
 
-def _branch(branch: Branch) -> str:
+def _branch(branch: Branch, record: EncoderRecord | None) -> str:
     def trained(how: Training) -> str:
         return f"({how.epochs} epochs, {how.optimizer.upper()}, learning rate {how.learning_rate:g}, batch {how.batch})"
 
-    record = encoder_record(branch.encoder)
-    origin = f"weights {record.weights}" if record.weights else "from scratch"
-    network = (
-        f"a trained {record.architecture}, {origin} {trained(branch.network)}"
-        if branch.network
-        else f"a frozen {record.architecture} ({origin}, {record.precision})"
-    )
+    network = "that other tool"
+    if record:
+        origin = f"weights {record.weights}" if record.weights else "from scratch"
+        frozen = f"a frozen {record.architecture} ({origin}{f', at {branch.input} px' * bool(branch.input)})"
+        network = (
+            f"a trained {record.architecture}, {origin} {trained(branch.network)}"
+            if branch.network
+            else frozen
+        )
     network += " after region selection" * branch.select_regions
     if head := branch.dense:
         steps = f" after PCA to {head.components} components" * bool(head.components)
@@ -89,6 +101,7 @@ def _branch(branch: Branch) -> str:
         network
         if branch.network
         else f"logistic regression (C = {branch.logistic_c:g}) on the features of {network}"
+        + (f", refitted on the most telling {branch.focus:.0%} of each positive case" if branch.focus else "")
     )
 
 
@@ -110,6 +123,8 @@ def _analysis(run: Run) -> list[str]:
         f"Validation was by {run.method}; no patient was on both sides of any split, every fitted step used training "
         "patients only, and the final model was refitted on everyone."
         if run.validation
+        else "The model's scores were frozen; its calibration and referral were refitted on this cohort, cross-validated by patient."
+        if run.before
         else "The model was frozen and applied to this cohort without any refitting."
     )
     referral = "Cases with unfamiliar, scarce or spoiled tissue were referred." * bool(run.layouts)

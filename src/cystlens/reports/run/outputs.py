@@ -14,7 +14,7 @@ from cystlens.files import write_file
 from cystlens.models.fitting.validation import ONE_SLIDE
 from cystlens.models.judging import Verdict, verdict_on
 from cystlens.reports.pages import Report, write_report
-from cystlens.reports.run import calls, cohort, recurrence, stages
+from cystlens.reports.run import calls, cohort, moving, recurrence, stages
 from cystlens.reports.run.methods import methods_paragraph
 from cystlens.reports.run.record import Run
 from cystlens.reports.tables import verdict_cells, verdict_header, write_csv
@@ -105,7 +105,9 @@ def _report(run: Run, methods: str) -> Report:
     target = run.summary.target
     own = recurrence if target.is_timed else calls
     sections = {
+        "What changed": moving.change_blocks(run),
         **own.sections(run),
+        "In another laboratory": moving.shift_blocks(run),
         "The recurrence model": recurrence.model_blocks(run),
         "Sites, scanners and shortcuts": cohort.bias_blocks(run),
         "Worst mistakes": stages.mistake_blocks(run),
@@ -115,7 +117,7 @@ def _report(run: Run, methods: str) -> Report:
     }
     subject = "Recurrence" if target.is_recurrence else " / ".join(target.classes)
     return Report(
-        title=f"{'Validation' if run.validation else 'Evaluation'}: {subject}",
+        title=f"{'Validation' if run.validation else 'Recalibration' if run.before else 'Evaluation'}: {subject}",
         subtitle=f"{run.cohort.patients:,} patients, {len(run.cohort.cases):,} cases, {len(run.cohort.images):,} images. "
         f"Recipe {run.recipe.name}; {run.method}. Brackets hold 95% intervals.",
         synthetic=run.synthetic,

@@ -1,23 +1,33 @@
 """A finished run, as its outputs need it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from cystlens.cohort.cases import Cohort
+from cystlens.encoders.stored import FeatureKind
 from cystlens.evaluation.intervals import Estimate
 from cystlens.evaluation.summary import Summary
 from cystlens.models.fitting.validation import Validation
 from cystlens.models.judging import CaseModel, Verdict
 from cystlens.models.recipe import Recipe
+from cystlens.networks.settings import EncoderRecord
 from cystlens.reports.names import Names
 from cystlens.tiles.cutting import Layout
+
+
+class Before(NamedTuple):
+    summary: Summary
+    model: CaseModel
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
     cohort: Cohort
     recipe: Recipe
+    encoders: Sequence[EncoderRecord]  # of its branches
+    stored: FeatureKind | None
     method: str  # of validation, in words
     summary: Summary
     model: CaseModel
@@ -31,3 +41,4 @@ class Run:
     parameters: Mapping[str, int] = field(default_factory=dict)  # of each branch's network
     # Only `evaluate` has these: cases that were referred without a score, by name.
     unscored: Mapping[str, Verdict] = field(default_factory=dict)
+    before: Before | None = None  # only `recalibrate` has this

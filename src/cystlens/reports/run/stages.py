@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from cystlens.errors import InputError
 from cystlens.models.fitting.validation import ONE_SLIDE, HeldOut
-from cystlens.models.rules import SHARE_SCALE, HistogramRule, ShareRule
+from cystlens.models.rules import SHARE_SCALE, HistogramRule, ShareRule, tile_weights
 from cystlens.reports import plots
 from cystlens.reports.pages import Block, Gallery, Picture, Table, Text, percent
 from cystlens.reports.pictures import Glimpse, glimpse, strongest_fields
@@ -30,22 +31,16 @@ def _glimpses(run: Run, one: HeldOut, toward: int, most: int) -> list[Glimpse]:
     for image, part in ranked[:most]:
         # An image that has vanished since it was scored costs only its picture.
         with suppress(InputError), open_slide(image.path, image.mpp) as slide:
-            glimpses.append(
-                glimpse(
-                    run.names.file(image.path),
-                    slide,
-                    None,
-                    run.layouts[image.path],
-                    part.probabilities,
-                    selects,
-                )
+            seen = glimpse(
+                run.names.file(image.path), slide, None, run.layouts[image.path], part.probabilities, selects
             )
+            glimpses.append(replace(seen, weights=tile_weights(run.model.rule, part)))
     return glimpses
 
 
 def mistake_blocks(run: Run) -> list[Block]:
     summary, classes = run.summary, run.summary.target.classes
-    if summary.target.is_timed or not run.layouts:
+    if summary.target.is_timed or not run.layouts or run.stored:
         return []
     predictions = summary.predictions
     wrong = np.flatnonzero(predictions.truth != predictions.top).tolist()
@@ -185,6 +180,13 @@ def _part_blocks(run: Run) -> list[Block]:
                 ],
             )
         )
+    if run.validation and len(run.recipe.groups()) > 1:
+        *in_folds, last = run.validation.groups
+        blocks.append(
+            Text(
+                f"Inner validation chose the '{last}' branches for the model, as it did in {in_folds.count(last)} of {len(in_folds)} folds."
+            )
+        )
     if branches := [name for name in parts if name not in inner]:
         rows: Sequence[Sequence[object]] = [
             [name, *(parts[name][key] for key in _PART_FIGURES)] for name in branches
@@ -218,6 +220,10 @@ def _example_blocks(run: Run) -> list[Block]:
                     ),
                     Picture(f"{seen.name} ({name}): label", seen.overview, seen.label_map()),
                 ]
+                if seen.weights is not None:
+                    maps.append(
+                        Picture(f"{seen.name} ({name}): weight, in green", seen.overview, seen.weight_map())
+                    )
     colours = ", ".join(
         f"{colour} {name}"
         for colour, name in zip(("blue", "vermilion", "green", "pink"), target.classes, strict=False)

@@ -1,0 +1,63 @@
+"""From what a user calls an encoder to its record: a built-in name, a timm or Hugging Face name, or a folder."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cystlens.encoders.cache import Cache
+from cystlens.encoders.records import ENCODERS
+from cystlens.encoders.survey import content_digest
+from cystlens.errors import UsageError, require_train_extra, suggestion
+from cystlens.files import key_of
+from cystlens.networks.settings import EncoderRecord
+
+
+def encoder_record(
+    name: str, side: int | None = None, *, frozen: bool = False, trusted: bool = False
+) -> EncoderRecord:
+    record = ENCODERS.get(name.lower()) or _outside_record(name, trusted)
+    if side and side < record.least_size:
+        raise UsageError(f"The encoder {name} needs an input of at least {record.least_size} px, not {side}.")
+    if frozen and not record.weights:
+        raise UsageError(
+            f"The encoder {name} has no pretrained weights. Use it in a recipe that trains its network."
+        )
+    return record
+
+
+def _outside_record(name: str, trusted: bool) -> EncoderRecord:
+    folder = Path(name).resolve() if Path(name).is_dir() else None
+    # A folder's digest stands for its revision, so that changed weights are exported again.
+    digest = folder and key_of([content_digest(file) for file in sorted(folder.iterdir()) if file.is_file()])
+
+    def describe() -> EncoderRecord:
+        require_train_extra(f"Preparing the encoder '{name}'")
+        from cystlens.networks.architectures import measured
+        from cystlens.networks.pretrained import described, timm_repository
+
+        bare = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+        if not (
+            source := str(folder)
+            if folder
+            else bare
+            if "/" in bare and not Path(bare).is_absolute()
+            else timm_repository(bare)
+        ):
+            raise UsageError(
+                f"There is no encoder '{name}', built in, in timm or as a folder. {suggestion(name, ENCODERS)}"
+            )
+        record = measured(described(source, trusted))
+        return replace(record, revision=digest) if digest else record
+
+    return Cache.of("encoders").fetch(
+        key_of("record", str(folder or name), digest, trusted), EncoderRecord, describe
+    )
+
+
+def shareable(record: EncoderRecord) -> EncoderRecord:
+    """Without this computer's path to a folder of weights."""
+    return (
+        replace(record, weights=Path(record.weights).name)
+        if record.weights and Path(record.weights).is_absolute()
+        else record
+    )

@@ -1,0 +1,24 @@
+"""Measure whether int8 harms an encoder."""
+
+import numpy as np
+
+from cystlens.encoders.runtime import Graph, Runner
+from cystlens.synthetic.cysts import LININGS, draw_wall
+
+# Of how tiles differ from each other in float32. The built-in int8 encoders keep more, and lose no accuracy.
+LEAST_AGREEMENT = 0.9
+
+
+def agreement(exact: Graph, quantised: Graph, side: int) -> float:
+    """The median correlation of standardised features, on synthetic tissue that int8 was not calibrated on."""
+    walls = [
+        draw_wall(lining, np.random.default_rng(0), 8 * side + 200, 1024 + side)[0]
+        for lining in LININGS.values()
+    ]
+    tiles = [
+        wall[320 + 25 * step :, 100 + side * step :][:side, :side] for wall in walls for step in range(8)
+    ]
+    true, found = (np.array(list(map(Runner(graph), tiles))) for graph in (exact, quantised))
+    centre, scale = true.mean(axis=0), true.std(axis=0) + 0.5 * true.std(axis=0).mean()
+    pairs = zip((true - centre) / scale, (found - centre) / scale, strict=True)
+    return float(np.nan_to_num(np.median([np.corrcoef(*pair)[0, 1] for pair in pairs])))

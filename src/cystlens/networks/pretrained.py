@@ -1,0 +1,132 @@
+"""Other people's networks, from timm or Transformers, by name or from a folder."""
+
+import json
+from functools import partial
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from cystlens.errors import InputError, UsageError
+from cystlens.networks.settings import EncoderRecord
+from cystlens.networks.weights import download_weights, fetch
+
+# What some makers' model cards pass to timm, beyond their configuration files.
+_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "MahmoodLab/UNI": {"init_values": 1e-5},
+    "bioptimus/H-optimus-0": {"init_values": 1e-5},
+    "paige-ai/Virchow": {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU},
+}
+_USUAL_SIDE = 224
+
+
+def timm_repository(name: str) -> str | None:
+    return (
+        timm.get_pretrained_cfg(name).hf_hub_id
+        if timm.is_model(name) and timm.is_model_pretrained(name)
+        else None
+    )  # type: ignore[union-attr]
+
+
+def described(source: str, trusted: bool) -> EncoderRecord:
+    """A record from the model's own configuration, still without its size and cost."""
+    if not (file := fetch(source, "main", "config.json")):
+        raise InputError(
+            f"Cannot use {source} as an encoder: it has no config.json from timm or Transformers."
+        )
+    try:
+        config = json.loads(file.read_bytes())
+        if is_timm := "architecture" in config:
+            own = config.get("pretrained_cfg", config)
+            mean, deviation, side = own["mean"], own["std"], own["input_size"][-1]
+        else:
+            own = json.loads((fetch(source, "main", "preprocessor_config.json") or file).read_bytes())
+            plain = own.get("do_normalize") is False
+            mean, deviation = ((0,) * 3, (1,) * 3) if plain else (own["image_mean"], own["image_std"])
+            side = own.get("crop_size") or own.get("size") or _USUAL_SIDE
+            side = next(iter(side.values())) if isinstance(side, dict) else side
+        record = EncoderRecord(
+            architecture=config["architecture" if is_timm else "model_type"],
+            library="timm" if is_timm else "transformers",
+            weights=source,
+            revision="main" if Path(source).is_absolute() else file.parent.name,
+            licence=own.get("license", "see its model card"),
+            mean=tuple(mean),
+            deviation=tuple(deviation),
+            pooling="own",
+            size=int(side),
+            precision="measured",
+            remote_code="auto_map" in config,
+            features=0,
+            giga_macs=0,
+        )
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(
+            f"Cannot use {source} as an encoder: its configuration does not give its preprocessing ({error})."
+        ) from error
+    if record.remote_code and not trusted:
+        raise UsageError(
+            f"{source} comes with code of its own. If you trust its authors, allow it with --trust-remote-code."
+        )
+    return record
+
+
+class Pretrained(nn.Module):
+    """From normalised tiles to pooled features."""
+
+    def __init__(self, record: EncoderRecord, side: int) -> None:
+        super().__init__()
+        self.pooling, self.is_timm = record.pooling, record.library == "timm"
+        folder = download_weights(record).parent
+        try:
+            self.network: Any = (
+                _from_timm(record, folder, side) if self.is_timm else _from_transformers(record, folder, side)
+            )
+        except (OSError, ValueError, RuntimeError, ImportError, TypeError) as error:
+            raise InputError(f"Cannot load the encoder {record.weights}: {str(error)[:300]}") from error
+
+    def forward(self, tiles: Tensor) -> Tensor:
+        if self.is_timm:
+            if self.pooling == "own":
+                return self.network(tiles)
+            tokens = self.network.forward_features(tiles)
+            return torch.cat([tokens[:, 0], tokens[:, self.network.num_prefix_tokens :].mean(1)], dim=1)
+        output = self.network(pixel_values=tiles, output_hidden_states=self.pooling == "depths")
+        if self.pooling == "depths":
+            # The last blocks know about objects, not texture. Being unused, they drop out of the exported graph.
+            blocks = len(output.hidden_states) - 1
+            patches = [output.hidden_states[sixths * blocks // 6][:, 1:] for sixths in (2, 3, 4)]
+            return torch.cat([part for own in patches for part in (own.mean(1), own.std(1))], dim=1)
+        last = output.last_hidden_state
+        # A convolutional network gives a map. A transformer gives tokens, with its class token first if it has one.
+        if last.ndim == 4:
+            return last.mean((2, 3))
+        return last[:, 0] if hasattr(getattr(self.network, "embeddings", None), "cls_token") else last.mean(1)
+
+
+def _from_timm(record: EncoderRecord, folder: Path, side: int) -> nn.Module:
+    arguments = _ARGUMENTS.get(str(record.weights), {})
+    network: Any = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0, **arguments)
+    if hasattr(network, "set_input_size") and side != record.size:
+        network.set_input_size(img_size=(side, side))
+    return network
+
+
+def _from_transformers(record: EncoderRecord, folder: Path, side: int) -> nn.Module:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    source = {"pretrained_model_name_or_path": folder, "local_files_only": True}
+    if record.remote_code:  # which Transformers fetches itself
+        source = {"pretrained_model_name_or_path": record.weights, "revision": record.revision}
+    network = transformers.AutoModel.from_pretrained(
+        **source, trust_remote_code=record.remote_code, dtype=torch.float32
+    )
+    network = getattr(network, "vision_model", network)
+    if side != record.size and "interpolate_pos_encoding" in signature(network.forward).parameters:
+        network.forward = partial(network.forward, interpolate_pos_encoding=True)
+    return network

@@ -1,0 +1,175 @@
+"""Apply a frozen model to a labelled cohort."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cystlens.cohort.cases import Case, Cohort, Columns, Outcome, Problem
+from cystlens.cohort.labels import regroup
+from cystlens.cohort.outcomes import DAYS_PER_UNIT, unit_named
+from cystlens.cohort.reading import read_cohort
+from cystlens.encoders.survey import Survey
+from cystlens.errors import InputError, UsageError, some_of, suggestion
+from cystlens.evaluation.duplicates import seen_before
+from cystlens.evaluation.summary import Summary
+from cystlens.models.evidence import Evidence
+from cystlens.models.fitting.validation import HeldOut, variants_of
+from cystlens.models.model import Contents, Model
+from cystlens.reports.names import Names
+from cystlens.reports.run.record import Run
+from cystlens.slides.opening import checked_mpp
+from cystlens.workflows.examining import Finding, case_verdict, obstacles
+from cystlens.workflows.intake import (
+    audit_duplicates,
+    encode_cohort,
+    is_synthetic,
+    refuse_if_stopped,
+    survey_cohort,
+    tell,
+)
+from cystlens.workflows.options import CohortOptions, refuse_unknown
+
+
+def applied(
+    loaded: Model, source: Path, options: CohortOptions, pseudonyms: bool
+) -> tuple[Run, Mapping[Path, Survey]]:
+    refuse_unknown(options, CohortOptions)
+    contents, target = loaded.contents, loaded.contents.target
+    found = read_for(contents, source, options)
+    surveys = take_in(found, contents, options.get("skip_duplicates", False))
+    usable = [
+        i for i in found.images if not loaded.unfit_scale(surveys[i.path].mpp, surveys[i.path].is_slide)
+    ]
+    layouts = encode_cohort(found, usable, surveys, loaded.extractor) if surveys else {}
+    tell(found.problems)
+    held_out, unscored = [], {}
+    for case in found.cases:
+        findings = findings_of(loaded, case, surveys)
+        if obstacles(findings):
+            unscored[case.name] = case_verdict(loaded, findings, case.covariates)
+        else:
+            evidence = (
+                Evidence.joined([one for one in findings if isinstance(one, Evidence)]) if findings else None
+            )
+            held_out.append(
+                HeldOut(
+                    case,
+                    "external",
+                    contents.case.read(evidence, case.covariates),
+                    evidence,
+                    variants_of(contents.case, case, evidence),
+                )
+            )
+    if not held_out:
+        reasons = (
+            some_of(dict.fromkeys(verdict.reason for verdict in unscored.values()))
+            or "It has no usable case."
+        )
+        raise InputError(f"Cannot score any case of {source}. {reasons}")
+    labels = {
+        image.path: np.full(
+            len(layouts[image.path].usable.corners), target.classes.index(image.label or one.case.label or "")
+        )
+        for one in held_out
+        for image in one.case.images
+    }
+    run = Run(
+        encoders=contents.encoders,
+        stored=contents.stored,
+        cohort=found,
+        recipe=contents.recipe,
+        method=f"the frozen model {loaded.id} on a cohort that it had not seen",
+        summary=Summary(held_out, target, labels),
+        model=contents.case,
+        layouts=layouts,
+        names=Names(pseudonyms),
+        synthetic=contents.synthetic or is_synthetic(surveys),
+        unscored=unscored,
+    )
+    return run, surveys
+
+
+def read_for(model: Contents, source: Path, options: CohortOptions) -> Cohort:
+    """The cohort, in the model's classes and its unit of time."""
+    target, trained = model.target, model.target.columns
+    if not target.is_recurrence and (options.get("recurrence") or options.get("follow_up")):
+        raise UsageError("This model gives a diagnosis, not recurrence. Name that column with --target.")
+    columns = Columns(
+        target=options.get("target"),
+        patient=options.get("patient"),
+        recurrence=options.get("recurrence") or trained.recurrence,
+        follow_up=(options.get("follow_up") or trained.follow_up) if target.is_timed else None,
+        start=options.get("start") or trained.start,
+        covariates=trained.covariates,
+        site=options.get("site"),
+    )
+    images = Path(options.get("images") or source.parent) if model.tiles else None
+    mpp, unit = checked_mpp(options.get("mpp")), unit_named(options.get("time_unit"))
+    cohort = read_cohort(source, images, columns, mpp=mpp, time_unit=unit, usual=trained)
+    regroup(cohort, target.groups, target.classes)
+    strangers = {
+        label: case.row
+        for case in cohort.cases
+        for label in (case.label, *(i.label for i in case.images))
+        if label and label not in target.classes
+    }
+    for label, row in strangers.items():
+        cohort.problems.append(
+            Problem(
+                "stop",
+                f"The model does not know the class '{label}'. {suggestion(label, target.classes)}",
+                row,
+            )
+        )
+    if cohort.time_unit and target.time_unit:
+        factor = DAYS_PER_UNIT[cohort.time_unit] / DAYS_PER_UNIT[target.time_unit]
+        cohort.cases = [
+            replace(c, outcome=c.outcome and Outcome(c.outcome.event, factor * (c.outcome.time or 0)))
+            for c in cohort.cases
+        ]
+    elif target.is_timed and cohort.time_unit != target.time_unit:
+        cohort.problems.append(
+            Problem("note", "Times are taken to be in the unit that the model was trained with.")
+        )
+    return cohort
+
+
+def take_in(cohort: Cohort, model: Contents, skip_duplicates: bool) -> Mapping[Path, Survey]:
+    """Look at the images, and stop at any that are doubled or that the model was trained on."""
+    surveys = survey_cohort(cohort) if cohort.images else {}
+    seen = seen_before(surveys, model.digests, model.fingerprints)
+    if familiar := {
+        case.patient for case in cohort.cases if any(image.path in seen for image in case.images)
+    }:
+        message = f"The model was trained on {len(seen)} of these images, of {len(familiar)} patients: {some_of(path.name for path in sorted(seen))}. "
+        if skip_duplicates:
+            # The model has seen these patients, so their other images would flatter it too.
+            theirs = {
+                image.path for case in cohort.cases if case.patient in familiar for image in case.images
+            }
+            cohort.keep_images(
+                lambda image: image.path not in theirs, "the model was trained on this patient"
+            )
+            cohort.problems.append(Problem("note", f"{message}Those patients are left out."))
+        else:
+            cohort.problems.append(
+                Problem("stop", f"{message}Remove those patients, or go on without them: --skip-duplicates.")
+            )
+    if surveys:
+        audit_duplicates(cohort, surveys, skip_duplicates)
+    refuse_if_stopped(cohort)
+    return surveys
+
+
+def findings_of(model: Model, case: Case, surveys: Mapping[Path, Survey]) -> list[Finding]:
+    findings: list[Finding] = []
+    for image in case.images:
+        survey = surveys[image.path]
+        reason = model.unfit_scale(survey.mpp, survey.is_slide)
+        findings.append(
+            reason
+            or model.evidence(model.extractor.cached(image.path, survey.digest, image.mpp), survey.is_slide)
+        )
+    return findings

@@ -1,0 +1,99 @@
+"""Move a model to another laboratory: refit its probabilities and referral on local cases, and nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+from msgspec import structs
+
+from cystlens.arrays import Ints
+from cystlens.cohort.cases import Cohort
+from cystlens.cohort.folds import patient_folds
+from cystlens.cohort.labels import class_problems
+from cystlens.errors import UsageError
+from cystlens.evaluation.summary import Summary
+from cystlens.files import PathLike
+from cystlens.models.fitting.cases import recalibrated
+from cystlens.models.fitting.validation import HeldOut
+from cystlens.models.judging import CaseModel
+from cystlens.models.model import Model, load_model, save_model
+from cystlens.reports.run.outputs import write_run
+from cystlens.reports.run.record import Before
+from cystlens.workflows.applying import applied
+from cystlens.workflows.folders import refuse_finished, staged
+from cystlens.workflows.intake import refuse_if_stopped
+from cystlens.workflows.options import CohortOptions
+from cystlens.workflows.train import Trained
+
+_FOLDS = 10
+
+
+def recalibrate(
+    model: PathLike,
+    cohort: PathLike,
+    *,
+    out: PathLike,
+    overwrite: bool = False,
+    pseudonyms: bool = False,
+    **options: Unpack[CohortOptions],
+) -> Trained:
+    """Write a new `model.cystlens` to `out`, with a report of what changed. A few dozen local cases are enough.
+
+    The report's figures are cross-validated: no case is judged by a calibration that has seen its patient.
+    """
+    refuse_finished(out := Path(out), overwrite)
+    loaded = load_model(Path(model))
+    if not loaded.contents.tiles:
+        raise UsageError(
+            "This model looks at no images, so a laboratory changes nothing in it. Use 'evaluate'."
+        )
+    before, surveys = applied(loaded, Path(cohort), options, pseudonyms)
+    local, target = before.summary.held_out, loaded.contents.target
+    scored = Cohort(before.cohort.source, [one.case for one in local])
+    scored.problems = class_problems(scored, target.classes)
+    refuse_if_stopped(scored)
+    everyone, held_out = np.arange(len(local)), list(local)
+    for number, fold in enumerate(patient_folds(scored.cases, everyone, _FOLDS, 0), 1):
+        moved = _moved(loaded, local, np.setdiff1d(everyone, fold))
+        for at in fold.tolist():
+            held_out[at] = HeldOut(
+                local[at].case,
+                str(number),
+                moved.read(local[at].evidence, local[at].case.covariates),
+                local[at].evidence,
+            )
+    run = replace(
+        before,
+        method=f"recalibrating the model {loaded.id} on a local cohort, cross-validated by patient",
+        summary=Summary(held_out, target, before.summary.tile_labels),
+        model=_moved(loaded, local, everyone),
+        before=Before(before.summary, before.model),
+    )
+    contents, headline = loaded.contents, run.summary.figures[run.summary.measure]
+    method = f"{contents.validated.method}; then recalibrated on {len(local)} local cases, where it reached {headline}"
+    contents = structs.replace(
+        contents,
+        case=run.model,
+        validated=structs.replace(contents.validated, method=method),
+        digests=sorted({*contents.digests, *(survey.digest for survey in surveys.values())}),
+        fingerprints=sorted(
+            {*contents.fingerprints, *(survey.fingerprint for survey in surveys.values())} - {b""}
+        ),
+    )
+    with staged(out) as stage:
+        metrics = write_run(stage, run)
+        run.names.write_key(out)
+        save_model(stage / "model.cystlens", contents, loaded.graphs)
+    return Trained(out / "model.cystlens", out / "report.html", metrics, run.cohort.failures)
+
+
+def _moved(model: Model, local: Sequence[HeldOut], among: Ints) -> CaseModel:
+    own = [local[at] for at in among]
+    return recalibrated(
+        model.contents.case,
+        [one.case for one in own],
+        [one.evidence for one in own if one.evidence],
+        model.contents.target,
+    )
