@@ -53,7 +53,8 @@ def run(out, cohort, recipe, options=(), changes=None):
         (folder / "seconds.txt").write_text(f"{cost.seconds:.0f}")
     metrics = json.loads((folder / "metrics.json").read_text())
     low, high = metrics["intervals"]["auc"]
-    figures = f"{metrics['auc']:.3f} ({low:.3f} to {high:.3f}) | {metrics['per_image']['auc']:.3f} | {metrics['balanced_accuracy']:.2f}"
+    figures = f"{metrics['auc']:.3f} ({low:.3f} to {high:.3f}) | {metrics['per_image']['auc']:.3f}"
+    figures += f" | {metrics['balanced_accuracy']:.2f}"
     print(f"| {out.name} | {recipe} | {figures} | {(folder / 'seconds.txt').read_text()} s |", flush=True)
     return folder
 
@@ -63,7 +64,8 @@ def paired_tests(out, runs):
     for test in json.loads((out / "comparison" / "comparison.json").read_text())["tests"]:
         if test["first"] in OURS and not test["second"].endswith("one slide"):
             print(
-                f"{out.name}, {test['class']}: {test['first']} - {test['second']} = {test['difference']:+.3f}, p {test['p']:.3f}, corrected {test['corrected_p']:.3f}"
+                f"{out.name}, {test['class']}: {test['first']} - {test['second']} = "
+                f"{test['difference']:+.3f}, p {test['p']:.3f}, corrected {test['corrected_p']:.3f}"
             )
 
 

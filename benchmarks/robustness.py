@@ -62,7 +62,8 @@ def verdict(model, paths):
 def unfamiliar_share(model, paths, per_case):
     cases = [paths[start : start + per_case] for start in range(0, len(paths) - per_case + 1, per_case)]
     causes = [verdict(model, case).cause for case in cases]
-    return f"{sum(cause.startswith('Unfamiliar') for cause in causes)} of {len(cases)} unfamiliar, {sum(map(bool, causes))} referred"
+    unfamiliar = sum(cause.startswith("Unfamiliar") for cause in causes)
+    return f"{unfamiliar} of {len(cases)} unfamiliar, {sum(map(bool, causes))} referred"
 
 
 def shifted_calls(name, recipe, work):
@@ -111,7 +112,8 @@ def main(recipe="default"):
         ("oral", "prostate", 24),
     ):
         print(
-            f"A {model} model on {other}, {per_case} images a case: {unfamiliar_share(models[model], files[other], per_case)}"
+            f"A {model} model on {other}, {per_case} images a case: "
+            f"{unfamiliar_share(models[model], files[other], per_case)}"
         )
 
 

@@ -116,7 +116,8 @@ def test_dropped_photos_blind_reading_and_a_failed_case(page, photos, photo_mode
         expect(page.locator(".pill.failed")).to_be_visible()
         contents = [list(path.read_bytes()) for path in sorted(photos[0].glob("Surname0[024]-*.png"))]
         transfer = page.evaluate_handle(
-            "all => { const t = new DataTransfer(); all.forEach((b, n) => t.items.add(new File([new Uint8Array(b)], `${n}.png`))); return t }",
+            "all => { const t = new DataTransfer(); all.forEach((b, n) => t.items.add(new File([new "
+            "Uint8Array(b)], `${n}.png`))); return t }",
             contents,
         )
         page.dispatch_event("main", "drop", {"dataTransfer": transfer})

@@ -14,8 +14,8 @@ listeners: list[Callable[[str, float], object]] = []
 class _Bar(tqdm):  # type: ignore[type-arg]
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         for listener in listeners if self.n else ():
-            left = self.format_dict["elapsed"] * (self.total / self.n - 1)
-            listener(f"{self.desc}, {duration(left)} left", self.n / self.total)
+            share = self.n / (self.total or 1)
+            listener(f"{self.desc}, {duration(self.format_dict['elapsed'] * (1 / share - 1))} left", share)
         if not listeners:
             super().display(msg, pos)
 

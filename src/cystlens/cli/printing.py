@@ -65,7 +65,8 @@ def checked(result: "Checked", as_json: bool) -> None:
     if result.estimated_seconds is not None:
         megabytes = max(1, (result.estimated_disk_bytes or 0) / 1e6)
         click.echo(
-            f"Training should take roughly {duration(result.estimated_seconds)} on this CPU, and {megabytes:,.0f} MB of cache."
+            f"Training should take roughly {duration(result.estimated_seconds)} on this CPU, and "
+            f"{megabytes:,.0f} MB of cache."
         )
 
 
@@ -102,7 +103,8 @@ def compared(result: "Compared") -> None:
     for test in result.tests:
         gap = test.difference
         click.echo(
-            f"{test.first} against {test.second}, for {test.of}: {gap.first:.3f} and {gap.second:.3f}, corrected {p_text(test.corrected_p)}"
+            f"{test.first} against {test.second}, for {test.of}: {gap.first:.3f} and {gap.second:.3f}, "
+            f"corrected {p_text(test.corrected_p)}"
         )
     click.echo(f"Report: {result.report}")
 
@@ -126,5 +128,6 @@ def catalogue(recipes: Iterable[str]) -> None:
     click.echo("Encoders:")
     for name, record in ENCODERS.items():
         click.echo(
-            f"  {name:22}{record.features} features, {record.precision}, {record.weights or 'from scratch'} ({record.terms})"
+            f"  {name:22}{record.features} features, {record.precision}, {record.weights or 'from scratch'} "
+            f"({record.terms})"
         )

@@ -105,7 +105,7 @@ class Extractor:
         faults[candidates[~readable]] = Fault.DAMAGED
         if self.tiling.quality_control:
             faults[candidates[readable]] = faults_of(
-                looks[readable], layout.tissue_shares[candidates[readable]]
+                looks[readable], layout.tissue_shares[candidates[readable]], bool(slide.mpp)
             )
         features = [
             encoded.take(number, faults[candidates] == Fault.NONE) for number in range(len(self.encodings))

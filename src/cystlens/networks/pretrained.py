@@ -8,6 +8,7 @@ from typing import Any
 
 import timm
 import torch
+from timm.layers.mlp import SwiGLUPacked
 from torch import Tensor, nn
 
 from cystlens.errors import InputError, UsageError
@@ -18,17 +19,14 @@ from cystlens.networks.weights import download_weights, fetch
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "MahmoodLab/UNI": {"init_values": 1e-5},
     "bioptimus/H-optimus-0": {"init_values": 1e-5},
-    "paige-ai/Virchow": {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": nn.SiLU},
+    "paige-ai/Virchow": {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU},
 }
 _USUAL_SIDE = 224
 
 
 def timm_repository(name: str) -> str | None:
-    return (
-        timm.get_pretrained_cfg(name).hf_hub_id
-        if timm.is_model(name) and timm.is_model_pretrained(name)
-        else None
-    )  # type: ignore[union-attr]
+    config = timm.is_model(name) and timm.get_pretrained_cfg(name.partition(".")[0])
+    return (f"timm/{name}" if "." in name else config.hf_hub_id) if config else None
 
 
 def described(source: str, trusted: bool) -> EncoderRecord:
@@ -120,7 +118,7 @@ def _from_transformers(record: EncoderRecord, folder: Path, side: int) -> nn.Mod
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    source = {"pretrained_model_name_or_path": folder, "local_files_only": True}
+    source: dict[str, Any] = {"pretrained_model_name_or_path": folder, "local_files_only": True}
     if record.remote_code:  # which Transformers fetches itself
         source = {"pretrained_model_name_or_path": record.weights, "revision": record.revision}
     network = transformers.AutoModel.from_pretrained(

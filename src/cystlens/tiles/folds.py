@@ -6,7 +6,7 @@ A lining is a dense band too, but it has the lumen on one side and another colou
 import cv2
 import numpy as np
 
-from cystlens.arrays import Flags, Floats, Pixels
+from cystlens.arrays import Flags, Pixels
 
 _REDUCTION = 4  # of the overview, to about 16 µm a pixel
 _WIDTHS, _STRETCH, _LENGTH = (4, 6), 9, 15
@@ -49,7 +49,7 @@ def _level_bands(layers: Pixels) -> Pixels:
         enclosed = np.minimum(tissue[: -2 * gap], tissue[2 * gap :]) >= _FLANK_TISSUE
         dense = ((middle >= least) & (middle <= most) & (middle >= _LEAST_DENSITY) & enclosed).view(np.uint8)
         rows, columns = np.nonzero(cv2.erode(dense, np.ones((1, _LENGTH), np.uint8), borderValue=0))
-        hues: list[Floats] = [red[rows + at, columns] / green[rows + at, columns] for at in (0, gap, 2 * gap)]
+        hues = [red[rows + at, columns] / green[rows + at, columns] for at in (0, gap, 2 * gap)]
         same = np.maximum(np.abs(hues[0] - hues[1]), np.abs(hues[2] - hues[1])) < _SAME_HUE
         for row, column in zip(rows[same] + gap, columns[same], strict=True):
             reach = (_LENGTH + _STRETCH) // 2

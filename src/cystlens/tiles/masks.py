@@ -28,4 +28,4 @@ def pieces_holding(mask: Flags, seeds: Flags, least_area: float) -> Flags:
     for top in range(0, len(mask), 256):  # in bands, as bincount copies to 64 bits
         kept += np.bincount(labels[top : top + 256][seeds[top : top + 256]], minlength=count)
     kept[0] = 0
-    return (kept >= max(least_area, 1))[labels]
+    return (kept >= max(least_area, 1))[np.asarray(labels, np.int32)]

@@ -28,7 +28,9 @@ class Fault(IntEnum):
 
 
 # Sharpness depends on the scanner and the tissue, so each limit follows the image's own tiles, within bounds.
-_SHARPNESS_SHARE, _SHARPNESS_BOUNDS = 0.45, (0.14, 0.5)
+_SHARPNESS_SHARE, _SHARPNESS_BOUNDS = 0.45, (0.33, 0.5)
+# At an unknown scale, softness may be mere magnification.
+_UNSCALED_SHARPNESS_BOUNDS = (0.17, 0.5)
 _CONTRAST_SHARE, _CONTRAST_BOUNDS = 0.4, (0.15, 0.55)
 _ENOUGH_TO_COMPARE = 8
 _DARK = 45
@@ -57,7 +59,7 @@ def look_of(tile: Pixels, reduction: float, glass: Floats) -> Look:
     )
 
 
-def faults_of(looks: Floats, tissue_shares: Floats) -> Ints:
+def faults_of(looks: Floats, tissue_shares: Floats, has_scale: bool) -> Ints:
     """For all of an image's tiles at once, since each is judged beside the others."""
     sharpness, contrast, brightness = looks.reshape(-1, len(Look._fields)).T
     # The darkest structure in a sliver of tissue says little about the stain.
@@ -71,6 +73,9 @@ def faults_of(looks: Floats, tissue_shares: Floats) -> Ints:
     faults[contrast < limit(contrast, _CONTRAST_SHARE, _CONTRAST_BOUNDS) * np.where(filled, 1, 0.4)] = (
         Fault.FADED
     )
-    faults[sharpness < limit(sharpness, _SHARPNESS_SHARE, _SHARPNESS_BOUNDS)] = Fault.BLURRED
+    faults[
+        sharpness
+        < limit(sharpness, _SHARPNESS_SHARE, _SHARPNESS_BOUNDS if has_scale else _UNSCALED_SHARPNESS_BOUNDS)
+    ] = Fault.BLURRED
     faults[brightness < _DARK] = Fault.DARK
     return faults

@@ -51,7 +51,8 @@ def add_case(workspace: Workspace, new: NewCase, paths: Sequence[Path]) -> int:
         raise InputError(f"{paths[0].name} holds {len(files)} images, and a case has 1 to {MAX_FILES:,}.")
     with workspace.db() as db:
         (case,) = db.execute(
-            "INSERT INTO cases (name, patient, folded, added, mpp, covariates, state) VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            "INSERT INTO cases (name, patient, folded, added, mpp, covariates, state) VALUES (?, ?, ?, ?, "
+            "?, ?, ?) RETURNING id",
             (
                 new.name,
                 new.patient,
@@ -86,7 +87,8 @@ def submit(workspace: Workspace, case: int, facts: CaseFacts | None) -> None:
     with workspace.db() as db:
         _add_images(db, workspace, case, files)
         db.execute(
-            "UPDATE cases SET state = 'queued', progress = 0, result = NULL, urgency = 2, mpp = ?, covariates = ? WHERE id = ? AND state != 'running'",
+            "UPDATE cases SET state = 'queued', progress = 0, result = NULL, urgency = 2, mpp = ?, "
+            "covariates = ? WHERE id = ? AND state != 'running'",
             (given["mpp"], json.dumps(given["covariates"]), case),
         )
 
@@ -145,7 +147,7 @@ def case_detail(workspace: Workspace, case: int, blind: bool = False) -> CaseDet
             )
             for table in ("images", "reviews")
         }
-    return CaseDetail(**_fields(row, blind) | parts)
+    return CaseDetail.model_validate(_fields(row, blind) | parts)
 
 
 def image_row(workspace: Workspace, image: int) -> sqlite3.Row:

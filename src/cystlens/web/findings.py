@@ -1,6 +1,6 @@
 """What is kept of an image's tiles, for its overlays and for teaching."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -40,9 +40,5 @@ class Findings:
     @classmethod
     def load(cls, path: Path, with_features: bool = False) -> Self:
         with np.load(path) as stored:
-            return cls(
-                *(
-                    stored[part.name] if with_features or part.name != "features" else np.empty(0)
-                    for part in fields(cls)
-                )
-            )
+            features = stored["features"] if with_features else np.empty(0)
+            return cls(stored["corners"], stored["size"], stored["faults"], stored["probabilities"], features)

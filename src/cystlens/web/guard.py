@@ -117,7 +117,7 @@ class Guard:
             if self._failures.get(client, 0) >= _MOST_FAILURES:
                 return _refused(429, "Too many wrong passwords. Wait a minute.")
             self._failures[client] = self._failures.get(client, 0) + bool(name)
-            if not (name and await to_thread.run_sync(is_right, stored, password, limiter=self._hashing)):
+            if not name or not await to_thread.run_sync(is_right, stored, password, limiter=self._hashing):
                 return _refused(
                     401, "Sign in.", {"www-authenticate": 'Basic realm="cystlens", charset="UTF-8"'}
                 )

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -16,9 +16,6 @@ from cystlens.web.database import now
 from cystlens.web.reviews import cohort_table
 from cystlens.web.schemas import Job, NewCase, NewJob
 from cystlens.web.workspace import NotFoundError, Workspace
-
-if TYPE_CHECKING:
-    from cystlens.workflows.options import TrainingOptions
 
 
 def uploaded_table(workspace: Workspace, name: str) -> Path:
@@ -83,13 +80,13 @@ def run_job(workspace: Workspace, job: Job) -> dict[str, Any]:
             table_of(workspace, request.source, request.table),
             workspace.in_library(request.folder),
         )
-    chosen: Any = request.model_dump(exclude={"kind", "source", "table", "folder"})
-    options: TrainingOptions = {
+    chosen = request.model_dump(exclude={"kind", "source", "table", "folder"})
+    options: Any = {
         **chosen,
         "images": images,
         "within": workspace.readable,
         "annotations": _marks(workspace),
-    }  # type: ignore[typeddict-item]
+    }
     if request.kind == "check":
         return msgspec.to_builtins(cystlens.check(table, **options))
     trained = cystlens.train(table, out=out, overwrite=True, **options)

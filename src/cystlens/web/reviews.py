@@ -34,7 +34,8 @@ def add_review(workspace: Workspace, case: int, review: NewReview, reviewer: str
     diagnosis = next((name for name in classes if folded(name) == folded(review.diagnosis)), review.diagnosis)
     with workspace.db() as db:
         db.execute(
-            "INSERT INTO reviews (case_id, reviewer, at, diagnosis, note, blind, model, model_call) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO reviews (case_id, reviewer, at, diagnosis, note, blind, model, model_call) VALUES "
+            "(?, ?, ?, ?, ?, ?, ?, ?)",
             (case, reviewer, now(), diagnosis, review.note, review.blind and not found.reviews, model, call),
         )
 

@@ -19,18 +19,20 @@ class Request(BaseModel):
 
 class CaseFacts(Request):
     mpp: float | None = Field(
-        None, ge=PLAUSIBLE_MPP[0], le=PLAUSIBLE_MPP[1], description="Overrides the files' own."
+        default=None, ge=PLAUSIBLE_MPP[0], le=PLAUSIBLE_MPP[1], description="Overrides the files' own."
     )
     covariates: dict[Short, float | Short | None] = Field(
-        {}, max_length=200, description="For a recurrence model."
+        default={}, max_length=200, description="For a recurrence model."
     )
 
 
 class NewCase(CaseFacts):
     name: Name
-    patient: Short = Field("", description="Keeps a patient's cases in one fold when reviews are trained on.")
+    patient: Short = Field(
+        default="", description="Keeps a patient's cases in one fold when reviews are trained on."
+    )
     paths: list[str] = Field(
-        [], max_length=MAX_FILES, description="In the images folder. Without any, upload files."
+        default=[], max_length=MAX_FILES, description="In the images folder. Without any, upload files."
     )
 
 
@@ -56,7 +58,7 @@ class EvidenceField(BaseModel):
 class Result(Opinion):
     classes: list[str] = []
     positive: bool = False
-    heated: list[int] = Field([], description="The classes whose probability the heatmap shows.")
+    heated: list[int] = Field(default=[], description="The classes whose probability the heatmap shows.")
     weighed: str = ""
     fields_for: list[EvidenceField] = []
     fields_against: list[EvidenceField] = []
@@ -66,7 +68,7 @@ class Result(Opinion):
 class NewReview(Request):
     diagnosis: Name
     note: Annotated[str, StringConstraints(max_length=10_000)] = ""
-    reviewer: Short = Field("", description="Ignored where accounts are in use.")
+    reviewer: Short = Field(default="", description="Ignored where accounts are in use.")
     blind: bool = False
 
 
@@ -125,9 +127,9 @@ class NewJob(Request):
     kind: Literal["check", "train", "demo"]
     source: Literal["upload", "library", "reviews"] = "library"
     table: str = Field(
-        "", description="A table, or in the library a folder laid out as class/patient/images."
+        default="", description="A table, or in the library a folder laid out as class/patient/images."
     )
-    folder: str = Field("", description="Of the images, in the library.")
+    folder: str = Field(default="", description="Of the images, in the library.")
     target: str | None = None
     patient: str | None = None
     recurrence: str | None = None

@@ -143,7 +143,10 @@ def take_in(cohort: Cohort, model: Contents, skip_duplicates: bool) -> Mapping[P
     if familiar := {
         case.patient for case in cohort.cases if any(image.path in seen for image in case.images)
     }:
-        message = f"The model was trained on {len(seen)} of these images, of {len(familiar)} patients: {some_of(path.name for path in sorted(seen))}. "
+        files = some_of(path.name for path in sorted(seen))
+        message = (
+            f"The model was trained on {len(seen)} of these images, of {len(familiar)} patients: {files}. "
+        )
         if skip_duplicates:
             # The model has seen these patients, so their other images would flatter it too.
             theirs = {

@@ -148,7 +148,8 @@ def _read(folder: Path, name: str) -> _Scores:
         )
     except (OSError, ValueError, LookupError, TypeError, csv.Error, msgspec.DecodeError) as error:
         raise InputError(
-            f"Cannot compare {folder}: its {name} or {METRICS} is missing or was changed. Name a folder that 'train' or 'evaluate' wrote."
+            f"Cannot compare {folder}: its {name} or {METRICS} is missing or was changed. Name a folder "
+            "that 'train' or 'evaluate' wrote."
         ) from error
 
 

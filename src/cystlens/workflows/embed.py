@@ -80,7 +80,8 @@ def embed(
             return file
         if before is not None and not overwrite:
             raise InputError(
-                f"{file} was made from another image or with other settings. Choose another --out, or replace it with --overwrite."
+                f"{file} was made from another image or with other settings. Choose another --out, or "
+                "replace it with --overwrite."
             )
         found = extractor.cached(image, digest, mpp, progress.update)
         if not len(found.features[0]):

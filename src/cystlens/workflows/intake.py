@@ -78,7 +78,8 @@ def audit_duplicates(cohort: Cohort, surveys: Mapping[Path, Survey], skip: bool)
     doubled = set()
     for pair in find_duplicates(cohort.cases, surveys):
         first, second = (
-            f"{image.path.name} ({f'row {image.row}, ' if image.row else ''}patient {case.patient}, {image.label or case.label})"
+            f"{image.path.name} ({f'row {image.row}, ' if image.row else ''}patient {case.patient}, "
+            f"{image.label or case.label})"
             for case, image in (pair.first, pair.second)
         )
         if pair.harmless:
@@ -89,7 +90,8 @@ def audit_duplicates(cohort: Cohort, surveys: Mapping[Path, Survey], skip: bool)
             )
             doubled.add(pair.second[1].path)
         elif pair.is_copy and not skip:
-            message = f"{first} and {second} are the same image. Correct the cohort, or go on without both: --skip-duplicates."
+            cure = "Correct the cohort, or go on without both: --skip-duplicates."
+            message = f"{first} and {second} are the same image. {cure}"
             cohort.problems.append(Problem("stop", message, pair.first[1].row))
         else:
             what = "are the same image" if pair.is_copy else "show the same field"

@@ -20,7 +20,7 @@ def _numbers(evidence: Evidence) -> Floats:
 def under_shifts(
     whole: Mapping[int, Evidence], samples: Mapping[int, Sequence[Evidence]]
 ) -> dict[int, list[Evidence]]:
-    """`samples` holds each case's sample as it is, then under each shift. The case's mean change moves all of its tiles."""
+    """`samples` holds each case's sample as it is, then under each shift. Its mean change moves every tile."""
     if not samples:
         return {}
     # For each case: shifts x tiles x values.

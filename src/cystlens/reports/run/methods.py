@@ -24,7 +24,8 @@ def methods_paragraph(run: Run) -> str:
         *(_images(run) if run.layouts else ()),
         _covariates(run),
         *_analysis(run),
-        f"Analyses used cystlens {__version__} (recipe {run.recipe.name}{seed}; Python {platform.python_version()}, {versions}).",
+        f"Analyses used cystlens {__version__} (recipe {run.recipe.name}{seed}; Python "
+        f"{platform.python_version()}, {versions}).",
     ]
     return " ".join(filter(None, sentences))
 
@@ -41,7 +42,8 @@ def _participants(run: Run) -> str:
         if target.is_recurrence
         else "the diagnosis of each case"
     )
-    return f"We studied {len(cohort.cases):,} cases from {cohort.patients:,} patients ({counts}){images}{left_out}. The outcome was {outcome}."
+    studied = f"{len(cohort.cases):,} cases from {cohort.patients:,} patients ({counts})"
+    return f"We studied {studied}{images}{left_out}. The outcome was {outcome}."
 
 
 def _images(run: Run) -> list[str]:
@@ -68,14 +70,17 @@ def _images(run: Run) -> list[str]:
         " and, averaged with it, ".join(_branch(recipe.branch[at], records.get(at)) for at in own)
         for own in recipe.groups().values()
     ]
-    copies = " Heads also learned from copies of tiles with random shifts of stain, light, focus, compression and scale."
+    copies = (
+        " Heads also learned from copies with random shifts of stain, light, focus, compression and scale."
+    )
     return [
         f"Each tile came as {run.stored}, made elsewhere."
         if run.stored
         else f"{cutting} {''.join(step + ' and ' for step in steps)}resized to {tiling.input} px.",
-        f"Tiles were scored by {'; or, if inner validation favoured it, by '.join(heads)}. Classes were weighted equally."
-        + copies * bool(recipe.shifted_copies and not run.stored),
-        f"A case's score was {rules[recipe.case.rule]}, over {'all of its images' if recipe.case.slides == 'all' else 'its largest image'}.",
+        f"Tiles were scored by {'; or, if inner validation favoured it, by '.join(heads)}. "
+        "Classes were weighted equally." + copies * bool(recipe.shifted_copies and not run.stored),
+        f"A case's score was {rules[recipe.case.rule]}, over "
+        f"{'all of its images' if recipe.case.slides == 'all' else 'its largest image'}.",
     ]
 
 
@@ -114,7 +119,10 @@ def _covariates(run: Run) -> str:
         " Missing values were filled with the training patients' median, or their share of each level."
         * bool(target.columns.covariates)
     )
-    return f"A ridge {'Cox' if target.is_timed else 'logistic'} model (penalty {run.recipe.risk_penalty:g}) was fitted on {', '.join(inputs)}.{gaps}"
+    kind = "Cox" if target.is_timed else "logistic"
+    return (
+        f"A ridge {kind} model (penalty {run.recipe.risk_penalty:g}) was fitted on {', '.join(inputs)}.{gaps}"
+    )
 
 
 def _analysis(run: Run) -> list[str]:
@@ -123,7 +131,8 @@ def _analysis(run: Run) -> list[str]:
         f"Validation was by {run.method}; no patient was on both sides of any split, every fitted step used training "
         "patients only, and the final model was refitted on everyone."
         if run.validation
-        else "The model's scores were frozen; its calibration and referral were refitted on this cohort, cross-validated by patient."
+        else "The model's scores were frozen; its calibration and referral were refitted on this cohort, "
+        "cross-validated by patient."
         if run.before
         else "The model was frozen and applied to this cohort without any refitting."
     )
@@ -136,6 +145,7 @@ def _analysis(run: Run) -> list[str]:
     return [
         design,
         referral.strip(),
-        f"95% intervals came from {RESAMPLES:,} resamples of patients, as Wilson intervals for figures between 0 and 1.",
+        f"95% intervals came from {RESAMPLES:,} resamples of patients, as Wilson intervals for figures "
+        "between 0 and 1.",
         f"The {'concordance' if target.is_timed else 'AUC per case'} was {summary.figures[summary.measure]}.",
     ]

@@ -12,7 +12,8 @@ def shift_blocks(run: Run) -> list[Block]:
         return []
     caption = (
         "How the held-out calls hold under a standard set of shifts. A few tiles of each case were shifted, and "
-        "their mean change applied to all of its tiles, so this is an estimate; 'cystlens evaluate' on real cases is the test."
+        "their mean change applied to all of its tiles, so this is an estimate; 'cystlens evaluate' on "
+        "real cases is the test."
     )
     titles = [title_of(key) for key in next(iter(shifts.values()))]
     return [

@@ -118,8 +118,8 @@ def _report(run: Run, methods: str) -> Report:
     subject = "Recurrence" if target.is_recurrence else " / ".join(target.classes)
     return Report(
         title=f"{'Validation' if run.validation else 'Recalibration' if run.before else 'Evaluation'}: {subject}",
-        subtitle=f"{run.cohort.patients:,} patients, {len(run.cohort.cases):,} cases, {len(run.cohort.images):,} images. "
-        f"Recipe {run.recipe.name}; {run.method}. Brackets hold 95% intervals.",
+        subtitle=f"{run.cohort.patients:,} patients, {len(run.cohort.cases):,} cases, "
+        f"{len(run.cohort.images):,} images. Recipe {run.recipe.name}; {run.method}. Brackets hold 95% intervals.",
         synthetic=run.synthetic,
         headline=own.headline(run),
         alarms=[*cohort.alarms(run), *calls.alarms(run)],

@@ -44,7 +44,8 @@ def sections(run: Run) -> dict[str, list[Block]]:
         "Risk": [
             plots.figure(
                 "kaplan-meier",
-                f"Held-out cases by risk group, parted at the training median. Log-rank test: {p_text(summary.log_rank_p)}.",
+                "Held-out cases by risk group, parted at the training median. Log-rank test: "
+                f"{p_text(summary.log_rank_p)}.",
                 plots.recurrence_free(curves, float(times.max()), target.time_unit),
                 run.synthetic,
             ),
@@ -100,7 +101,8 @@ def model_blocks(run: Run) -> list[Block]:
     blocks.append(
         Table(
             "coefficients",
-            "The model fitted on everyone. Ratios are per unit, or against the commonest level; the penalty shrinks them toward 1.",
+            "The model fitted on everyone. Ratios are per unit, or against the commonest level; the "
+            "penalty shrinks them toward 1.",
             ["Term", "Hazard ratio" if timed else "Odds ratio"],
             [
                 [term.name, float(np.exp(min(own, 50)))]

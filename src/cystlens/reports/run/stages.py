@@ -72,7 +72,8 @@ def mistake_blocks(run: Run) -> list[Block]:
                 ),
             )
         outcome = "called" if summary.verdicts[at].call else "referred"
-        caption = f"{run.names.case(one.case.name)} is {one.case.label}, taken for {classes[top]} at {percent(predictions.probabilities[at, top])}, and {outcome}."
+        taken = f"taken for {classes[top]} at {percent(predictions.probabilities[at, top])}"
+        caption = f"{run.names.case(one.case.name)} is {one.case.label}, {taken}, and {outcome}."
         blocks.append(Gallery(caption, pictures))
     return blocks
 
@@ -114,7 +115,8 @@ def tile_blocks(run: Run) -> list[Block]:
         single, every = summary.discrimination(summary.held_out, ONE_SLIDE), summary.figures[summary.measure]
         blocks.append(
             Text(
-                f"{title_of(summary.measure)} from one image of each case: {single}; from all: {every}. 'cystlens compare' tests the difference."
+                f"{title_of(summary.measure)} from one image of each case: {single}; from all: {every}. "
+                "'cystlens compare' tests the difference."
             )
         )
     return [*blocks, *_rule_blocks(run), *_part_blocks(run), *_example_blocks(run)]
@@ -125,7 +127,8 @@ def _rule_blocks(run: Run) -> list[Block]:
     if isinstance(rule, HistogramRule):
         return [
             Text(
-                f"The model uses {rule.name}, on {len(rule.features.kept)} of {2 * len(rule.features.idf)} histogram and TF-IDF features."
+                f"The model uses {rule.name}, on {len(rule.features.kept)} of {2 * len(rule.features.idf)} "
+                "histogram and TF-IDF features."
             )
         ]
     if not (
@@ -160,7 +163,8 @@ def _part_blocks(run: Run) -> list[Block]:
         blocks.append(
             Table(
                 "classifiers",
-                "The case classifiers, ranked by inner validation on the training patients. The held-out figures chose nothing.",
+                "The case classifiers, ranked by inner validation on the training patients. The held-out "
+                "figures chose nothing.",
                 [
                     "Classifier",
                     "Best settings (first fold)",
@@ -184,7 +188,8 @@ def _part_blocks(run: Run) -> list[Block]:
         *in_folds, last = run.validation.groups
         blocks.append(
             Text(
-                f"Inner validation chose the '{last}' branches for the model, as it did in {in_folds.count(last)} of {len(in_folds)} folds."
+                f"Inner validation chose the '{last}' branches for the model, as it did in "
+                f"{in_folds.count(last)} of {len(in_folds)} folds."
             )
         )
     if branches := [name for name in parts if name not in inner]:

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import cystlens
+from cystlens.models.evidence import Evidence, TileCount
+from cystlens.models.model import load_model
+from cystlens.models.rules import AttentionRule, MeanRule, TopRule, tile_weights
+from cystlens.tiles.shifts import Shift
+from helpers.running import invoke, rows_of, write_rows
+
+
+def test_a_stain_shift_scales_each_dye():
+    def coloured(haematoxylin, eosin):
+        return (
+            256 * np.exp(-np.array([0.65, 0.70, 0.29]) * haematoxylin - np.array([0.07, 0.99, 0.11]) * eosin)
+            - 1
+        )
+
+    tile = np.full((8, 8, 3), coloured(0.8, 0.5).round(), np.uint8)
+    assert Shift(0.5, 1.4).applied(tile)[0, 0] == pytest.approx(coloured(0.4, 0.7), abs=1.5)
+
+
+def test_the_default_holds_under_the_standard_shifts(prostate):
+    shifts = prostate.metrics["shifts"]
+    plain = shifts.pop("none")["balanced_accuracy"]
+    assert plain >= 0.8 and len(shifts) == 8 and "In another laboratory" in prostate.report.read_text("utf-8")
+    assert 0 < np.mean([abs(plain - own["balanced_accuracy"]) for own in shifts.values()]) < 0.04
+
+
+def test_rules_weigh_the_telling_tiles_and_the_lining():
+    positive = np.array([0.95, 0.1, 0.1, 0.1])
+
+    def evidence(lining=(1, 1, 1, 1), attention=(0, 0, 0, 0)):
+        tiles = np.column_stack([1 - positive, positive])[:, None]
+        return Evidence(
+            [TileCount(4, 0, 4, True)],
+            tiles,
+            np.zeros(4),
+            np.array(lining, float),
+            np.array(attention, float),
+        )
+
+    assert MeanRule().scores(evidence()).argmax() == 0 and tile_weights(MeanRule(), evidence()) is None
+    for rule, own in (
+        (MeanRule(), evidence(lining=(1, 0, 0, 0))),
+        (TopRule(0.25, (1,)), evidence()),
+        (AttentionRule(), evidence(attention=(30, 0, 0, 0))),
+    ):
+        assert rule.scores(own).argmax() == 1 and tile_weights(rule, own) == pytest.approx(
+            [1, 0, 0, 0], abs=1e-6
+        )
+
+
+def test_marks_steer_the_default_and_the_report_shows_the_weights(demo, tmp_path):
+    model = cystlens.train(
+        demo / "cohort-marked.csv", images=demo / "slides", holdout=True, out=tmp_path / "run"
+    ).model
+    (result,) = cystlens.diagnose(model, next((demo / "new").glob("*.tiff")), out=tmp_path / "out")
+    assert result.top_class == "keratocyst" and "Heatmap of weights" in result.report.read_text("utf-8")
+
+
+def test_recalibration_mends_the_calls_without_retraining(data, tmp_path):
+    rows = rows_of(data / "prostate" / "cohort.csv")
+    local = set(sorted({row["patient"] for row in rows})[::2])
+    home, away = ([row for row in rows if (row["patient"] in local) == side] for side in (False, True))
+    model = cystlens.train(
+        write_rows(tmp_path / "home.csv", home),
+        images=data / "prostate" / "images",
+        repeats=1,
+        out=tmp_path / "run",
+    ).model
+    (tmp_path / "away").mkdir()
+    for row in away:  # far past what training allows for
+        pixels = np.asarray(Image.open(data / "prostate" / "images" / row["file"]))
+        Image.fromarray(Shift(2.2, 0.35, zoom=0.6).applied(pixels)).save(
+            tmp_path / "away" / row["file"], quality=95
+        )
+    assert (
+        invoke(
+            "recalibrate", model, write_rows(tmp_path / "away" / "a.csv", away), "--out", tmp_path / "moved"
+        ).exit_code
+        == 0
+    )
+    changes = {row[""]: row for row in rows_of(tmp_path / "moved" / "tables" / "changes.csv")}
+    print(changes)
+    assert float(changes["Balanced accuracy"]["After"]) > float(changes["Balanced accuracy"]["Before"]) + 0.05
+    assert int(changes["Cases referred as unfamiliar"]["After"]) <= 3
+    before, after = load_model(model), load_model(tmp_path / "moved")
+    assert before.graphs == after.graphs
+    assert np.array_equal(
+        before.contents.tiles.heads[0].layers[0][0], after.contents.tiles.heads[0].layers[0][0]
+    )
