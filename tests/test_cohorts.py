@@ -70,7 +70,7 @@ def files_by_case(cohort):
 
 
 def test_ids_stay_text_and_spellings_merge(tmp_path):
-    cohort = cohort_from(tmp_path, "Patient ID,Diagnosis\n007,OKC\n7,okc \n12E3,Okc\nNA,OKC\n")
+    cohort = cohort_from(tmp_path, "Patient ID,Diagnosis\n007,OKC\n7,okc \n12E3,Okc.\nNA,OKC\n")
     assert [case.patient for case in cohort.cases] == ["007", "12E3", "7", "NA"]
     assert cohort.class_counts() == {"OKC": 4}
 
@@ -181,6 +181,31 @@ def test_dates_are_read_where_the_column_settles_their_order(tmp_path):
     assert known["b"] == Outcome(False, pytest.approx((date(2020, 3, 2) - date(2019, 1, 1)).days * months))
     with pytest.raises(InputError, match="day or the month first"):
         outcomes(tmp_path, header + "a,03/04/2019,05/06/2020,01/02/2021\n")
+
+
+def test_dates_saved_as_a_spreadsheets_numbers(tmp_path):
+    known, _ = outcomes(
+        tmp_path, "patient,surgery date,recurrence,last\na,43549,43996,44216\nb,43549,none,43914\n"
+    )
+    assert [round(known[name].time, 1) for name in "ab"] == [14.7, 12.0]
+
+
+def test_a_slip_in_a_column_of_measurements_is_missing_and_named(tmp_path):
+    rows = "".join(
+        f"{n},no,9,{age},{stage}\n"
+        for n, (age, stage) in enumerate(zip(["about 41", 33, 58, 27, 64], ["3a", 1, 1, 2, 2], strict=True))
+    )
+    cohort = cohort_from(
+        tmp_path,
+        "patient,recurrence,last,age,stage\n" + rows,
+        recurrence="recurrence",
+        follow_up="last",
+        covariates=("age", "stage"),
+    )
+    assert (
+        cohort.cases[0].covariates == {"age": None, "stage": "3a"}
+        and "about 41" in cohort.problems[0].message
+    )
 
 
 def test_oversized_table_is_refused(tmp_path):

@@ -81,7 +81,8 @@ def _times(
     numbers = [read_numbers(table, title) for title in (recurrence, follow_up)]
     *dates, starts = read_days(table, (recurrence, follow_up, start))
     dated = [
-        sum(map(bool, days)) > sum(value not in (None, 0, 1) for value in values)
+        sum(map(bool, days))
+        > sum(value not in (None, 0, 1) and not day for value, day in zip(values, days, strict=True))
         for days, values in zip(dates, numbers, strict=True)
     ]
     stated = {
@@ -125,7 +126,9 @@ def read_covariate(table: Table, name: str) -> tuple[list[float | str | None], l
     words = [
         cell for cell, number in zip(cells, numbers, strict=True) if number is None and not is_missing(cell)
     ]
-    if len(words) > 0.1 * (len(numbers) - numbers.count(None)):
+    given = [number for number in numbers if number is not None]
+    # Words among a few codes are more codes, as in stages 1, 2 and 3a. Among measurements they are slips.
+    if len(words) > len(given) * (0.5 if len(set(given)) > min(10, 0.8 * len(given)) else 0.1):
         return [None if is_missing(cell) else cell for cell in one_spelling(cells)], []
     note = f"'{title}' is a column of numbers, so {some_of(dict.fromkeys(words))} count as missing."
     return list(numbers), [Problem("note", note)] if words else []

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from dateutil import parser
@@ -23,6 +23,8 @@ _NO = re.compile(
 )
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d{1,2})?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
+# A spreadsheet's own number for a date from 1954 to 2064. As days of follow-up, it would be over 54 years.
+_SERIAL_DATE, _SERIAL_ZERO = re.compile(r"[2-5]\d{4}([.,]\d+)?"), datetime(1899, 12, 30).toordinal()
 _NUMERIC_DATE = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b.*")
 
 
@@ -37,12 +39,12 @@ def yes_or_no(cell: str) -> bool | None:
     )
 
 
-def one_spelling(cells: Sequence[str], preferred: Iterable[str] = ()) -> list[str]:
-    """The cells, with those that differ only in letter case or spacing all spelled the commonest way."""
-    spelling = {folded(name): name for name in preferred}
+def one_spelling(cells: Sequence[str]) -> list[str]:
+    """The cells, with those that differ only in letter case, spacing or a full stop all spelled the commonest way."""
+    keys, spelling = {cell: folded(cell).rstrip(".") for cell in set(cells)}, dict[str, str]()
     for cell, _ in Counter(cells).most_common():
-        spelling.setdefault(folded(cell), " ".join(cell.split()))
-    return [spelling[folded(cell)] for cell in cells]
+        spelling.setdefault(keys[cell], " ".join(cell.split()))
+    return [spelling[keys[cell]] for cell in cells]
 
 
 def read_numbers(table: Table, title: str | None) -> list[float | None]:
@@ -96,6 +98,8 @@ def read_days(table: Table, titles: Sequence[str | None]) -> list[list[float | N
                 )
 
     def day(cell: str) -> float | None:
+        if _SERIAL_DATE.fullmatch(cell):
+            return float(_SERIAL_ZERO + int(cell[:5]))
         if len(cell) > 40 or (_NUMBER.fullmatch(cell) and cell.count(".") < 2):
             return None
         order = day_first and bool(_NUMERIC_DATE.fullmatch(cell))

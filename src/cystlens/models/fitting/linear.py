@@ -11,7 +11,7 @@ from cystlens.arrays import Flags, Floats, Ints
 from cystlens.models.classifiers import Dense, per_class
 
 _SHIFTED_SHARE = 0.6  # of the training weight
-_FOCUS_ROUNDS = 2
+_FOCUS_ROUNDS = 3
 LEAST_TO_FOCUS = 40  # tiles of a case
 
 

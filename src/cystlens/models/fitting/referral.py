@@ -15,7 +15,7 @@ from cystlens.models.gates import Gates, lining_tiles
 
 _LEAST_SLOPE = 0.02
 _USUAL_SPREAD = 3.0  # of calibrated logits
-_FAMILIAR_SHARE = 0.99
+_FAMILIAR_SHARE = 0.998
 _SCARCE = 0.1  # of the median case
 
 
