@@ -5,12 +5,14 @@ to two CPU cores. On a cohort that is named, they run as published. Finished run
 """
 
 import json
+import random
 import sys
 from pathlib import Path
 
 from measuring import CYSTLENS, cohort_of, measured, say_machine
 
 from cystlens.models.recipe import built_in_recipes
+from helpers.running import rows_of, write_rows
 
 OURS = ["default", "accurate"]
 # Options, and changes to the recipe's text.
@@ -29,6 +31,26 @@ BASELINES = {
     "baseline-inception": (),
     "photo-ensemble-1": ("--epochs", 1),
 }
+# With labels shuffled between patients, each must be at chance.
+SHUFFLED = {
+    **dict.fromkeys([*OURS, "top-k", "attention"], (("--repeats", 1), {})),
+    "photo-ensemble": (("--encoder", "densenet121", "--epochs", 5), {"views = 4": "views = 0"}),
+    "pc-relieff": (("--epochs", 2), {}),
+    "histogram-mil": (
+        ("--encoder", "resnet18", "--epochs", 1),
+        {"input = 299": "input = 64", "batch = 128": "batch = 32", "[2, 3, 4, 5]": "[2]"},
+    ),
+}
+
+
+def shuffled_cohort(out):
+    table, *rest = cohort_of("prostate")
+    rows = rows_of(table)
+    labels = {row["patient"]: row["diagnosis"] for row in rows}
+    drawn = dict(zip(labels, random.Random(0).sample(list(labels.values()), len(labels)), strict=True))
+    return write_rows(
+        out / "shuffled.csv", [row | {"diagnosis": drawn[row["patient"]]} for row in rows]
+    ), *rest
 
 
 def run(out, cohort, recipe, options=(), changes=None):
@@ -93,6 +115,8 @@ def main(out, *own):
         run(out / "prostate", sets["prostate"], recipe, ("--holdout", *options), {"views = 4": "views = 1"})
     for name, folders in runs.items():
         paired_tests(out / name, folders)
+    for recipe, how in SHUFFLED.items():
+        run(out / "shuffled", shuffled_cohort(out), recipe, *how)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 from openslide import OpenSlide
-from PIL import ImageCms
+from PIL import Image, ImageCms
 
 import cystlens
 from cystlens.encoders.extraction import Extractor
@@ -203,6 +203,11 @@ def test_grey_canvas_and_huge_thumbnail(tmp_path):
     assert tissue.mask[:half, :half].mean() > 0.2
     assert not tissue.mask[half + 8 :].any() and not tissue.mask[:, half + 8 :].any()
     assert tissue.glass.min() > 220
+
+
+def test_salmon_glass_withholds_the_prediction(tmp_path):
+    misread = np.asarray(Image.fromarray(PIXELS).convert("YCbCr"))
+    assert "colour space" in cystlens.inspect(write_svs(tmp_path / "a.svs", misread))[0]["error"]
 
 
 def test_z_stack_names_its_plane(tmp_path):

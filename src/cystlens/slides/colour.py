@@ -47,3 +47,15 @@ def refuse_unless_brightfield(overview: Pixels, path: Path) -> None:
     # The black ring of an eyepiece is dark too, but it surrounds a field with light in every channel.
     elif np.median(brightest) < 40 and np.mean(darkest > 60) < 0.03 and brightest.max() > 60:
         raise not_brightfield(path, "fluorescence")
+
+
+def refuse_if_misread(overview: Pixels, path: Path) -> None:
+    """Some converters mislabel YCbCr as RGB. White glass then reads as salmon, with green and blue at half."""
+    step = max(1, max(overview.shape) // 256)
+    red, green, blue = np.moveaxis(overview[::step, ::step].astype(np.int16), 2, 0)
+    salmon = (red > 200) & (np.abs(green - 128) <= 5) & (np.abs(blue - 128) <= 5)
+    if salmon.mean() > 0.1 and np.mean((green > 190) & (green < 255)) < 0.005:
+        raise InputError(
+            f"Cannot use {path}: its glass is salmon, so the file mislabels its colour space. "
+            "Export it again from the scanner, or convert it with another tool."
+        )

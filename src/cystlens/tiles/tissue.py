@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from cystlens.arrays import Flags, Floats, Ints, Pixels
-from cystlens.slides.colour import refuse_unless_brightfield
+from cystlens.slides.colour import refuse_if_misread, refuse_unless_brightfield
 from cystlens.slides.slide import Slide
 from cystlens.tiles.artefacts import find_artefacts
 from cystlens.tiles.masks import grown, pieces_holding, square
@@ -58,6 +58,8 @@ def find_tissue(slide: Slide) -> Tissue:
     downsample = _overview_downsample(slide)
     overview = slide.overview(downsample)
     refuse_unless_brightfield(overview, slide.path)
+    if slide.is_slide:
+        refuse_if_misread(overview, slide.path)
     grey = np.asarray(cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY), np.uint8)
     textured = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, square(3)) > _TEXTURE
     glass = _glass_colour(overview, grey, textured)

@@ -33,8 +33,8 @@ _FILTERS = {
     "all": "1",
     "unreviewed": "reviewed_as IS NULL",
     "reviewed": "reviewed_as IS NOT NULL",
-    "referred": "result ->> 'status' = 'refer'",
-    "positive": "result ->> 'positive'",
+    "referred": "json_extract(result, '$.status') = 'refer'",
+    "positive": "json_extract(result, '$.positive')",
     "failed": "state = 'failed'",
     "waiting": "state IN ('uploading', 'queued', 'running')",
 }

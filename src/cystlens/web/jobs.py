@@ -53,7 +53,12 @@ def find_job(workspace: Workspace, job: int) -> Job:
 def training_jobs(workspace: Workspace) -> list[Job]:
     with workspace.db() as db:
         return list(
-            map(_job, db.execute("SELECT * FROM jobs WHERE request ->> 'kind' != 'check' ORDER BY id DESC"))
+            map(
+                _job,
+                db.execute(
+                    "SELECT * FROM jobs WHERE json_extract(request, '$.kind') != 'check' ORDER BY id DESC"
+                ),
+            )
         )
 
 

@@ -30,7 +30,10 @@ def save_marks(workspace: Workspace, image: int, marks: schemas.Marks) -> None:
     else:
         file.unlink(missing_ok=True)
     with workspace.db() as db:
-        db.execute("UPDATE images SET marks = ? -> 'marks' WHERE id = ?", (marks.model_dump_json(), image))
+        db.execute(
+            "UPDATE images SET marks = json_extract(?, '$.marks') WHERE id = ?",
+            (marks.model_dump_json(), image),
+        )
 
 
 def similar_tiles(findings: Findings, marks: Sequence[schemas.Mark], label: str) -> tuple[Ints, Floats]:

@@ -112,4 +112,6 @@ class Workspace:
         role = "recurrence" if model.contents.target.is_recurrence else "diagnosis"
         with self.db() as db:
             db.execute("REPLACE INTO models VALUES (?, ?)", (role, model.id))
-            db.execute("UPDATE cases SET state = 'queued' WHERE state = 'done' AND result ->> 'model' = ''")
+            db.execute(
+                "UPDATE cases SET state = 'queued' WHERE state = 'done' AND json_extract(result, '$.model') = ''"
+            )

@@ -87,6 +87,9 @@ def flow_blocks(run: Run) -> list[Block]:
             ("Used", usable),
             *((f"Left out: {name}", count) for name, count in spoiled_tiles(run).items()),
         ]
+        if run.recipe.tiles.stain == "macenko":
+            raw = sum(len(layout.usable.corners) for layout in run.layouts.values() if layout.stain is None)
+            rows.append(("Used without Macenko, for want of two stains", raw))
         blocks.append(Table("tiles", "Tiles that hold tissue.", ["Tiles", "Count"], rows))
     if cohort.left_out:
         left_out = [[names.case(case.name), case.row, reason] for case, reason in cohort.left_out]

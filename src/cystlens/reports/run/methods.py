@@ -76,7 +76,8 @@ def _images(run: Run) -> list[str]:
     return [
         f"Each tile came as {run.stored}, made elsewhere."
         if run.stored
-        else f"{cutting} {''.join(step + ' and ' for step in steps)}resized to {tiling.input} px.",
+        else f"{cutting} {''.join(step + ' and ' for step in steps)}resized to {tiling.input} px. "
+        "ICC profiles were not applied.",
         f"Tiles were scored by {'; or, if inner validation favoured it, by '.join(heads)}. "
         "Classes were weighted equally." + copies * bool(recipe.shifted_copies and not run.stored),
         f"A case's score was {rules[recipe.case.rule]}, over "
