@@ -72,8 +72,12 @@ def main(work):
     say_machine()
     print(f"| --help | {min(measured(*CYSTLENS, '--help') for _ in range(3))} |")
     cold(work / "cache", "embed", DATA / "photos", "--out", work / "out", runs=1)  # prepares the encoder
-    for name in ("prostate", "oral"):
+    for name in ("oral", "prostate"):
         show(f"train on {name}", "train", *cohort_of(name), "--out", work / name)
+    again = measured(
+        *CYSTLENS, "train", *cohort_of("prostate"), "--out", work / "again", CYSTLENS_CACHE=work / "cache"
+    )
+    print(f"| train on prostate again, from the cache | {again} |")
     show("demo", "demo", "--out", work / "demo")
     photos, model, out = (
         write_photos(work / "photos", 30),
