@@ -21,7 +21,7 @@ WITHOUT_SCREENING = """
 from cystlens.encoders import extraction
 from cystlens.tiles import tissue
 tissue.find_artefacts = lambda overview, *_: 0 * overview[..., 0]
-extraction.look_of = lambda *_: (1, 1, 255)
+extraction.look_of = lambda *_: (1, 1, 0, 255)
 """
 PLAIN = "from cystlens.cli import run; run()"
 

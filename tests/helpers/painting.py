@@ -89,3 +89,12 @@ def screening_counts(pixels, path, kind, seed):
     covered = tissue.share_of_tiles(area.view(bool), grid.corners, grid.tile_width, grid.tile_height)
     spoiled, clean = covered >= _SPOILING.get(kind, 0.25), covered == 0
     return np.array([spoiled.sum(), (spoiled & dropped).sum(), clean.sum(), (clean & dropped).sum()])
+
+
+def counts_by_kind(path, downsample):
+    """Over two paintings of each kind."""
+    pixels = read_reduced(path, downsample)
+    return {
+        kind: sum(screening_counts(pixels, path, kind, first + at) for first in (100, 200))
+        for at, kind in enumerate(KINDS)
+    }

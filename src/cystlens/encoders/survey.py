@@ -16,7 +16,7 @@ from cystlens.tiles.fingerprint import fingerprint
 from cystlens.tiles.tissue import find_tissue
 
 # Raise this whenever the same image and settings would give another survey, other tiles or other pixels.
-PIXELS_VERSION = 3
+PIXELS_VERSION = 4
 _REMEMBER_ABOVE_BYTES = 50_000_000
 
 

@@ -1,5 +1,6 @@
 """Find tiles whose own pixels are not worth judging: out of focus, faded or dark."""
 
+import math
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -31,14 +32,16 @@ class Fault(IntEnum):
 _SHARPNESS_SHARE, _SHARPNESS_BOUNDS = 0.45, (0.33, 0.5)
 # At an unknown scale, softness may be mere magnification.
 _UNSCALED_SHARPNESS_BOUNDS = (0.17, 0.5)
-_CONTRAST_SHARE, _CONTRAST_BOUNDS = 0.4, (0.15, 0.55)
+_CONTRAST_SHARE, _CONTRAST_BOUNDS = 0.55, (0.2, 0.7)
 _ENOUGH_TO_COMPARE = 8
+_FULL = 0.55
 _DARK = 45
 
 
 class Look(NamedTuple):
     sharpness: float  # the finest detail, against that four times coarser
     contrast: float  # the optical density of the darkest structure
+    fill: float  # the mean density against that: low for pale tissue with dark nuclei, high for a sheet
     brightness: float
 
 
@@ -51,17 +54,18 @@ def look_of(tile: Pixels, reduction: float, glass: Floats) -> Look:
         cv2.meanStdDev(cv2.Laplacian(level, cv2.CV_16S))[1].item()
         for level in (green, cv2.pyrDown(cv2.pyrDown(green)))
     )
-    darkest = max(cv2.minMaxLoc(cv2.blur(full, (2, 2)))[0], 1)
+    colour = cv2.mean(tile)
+    darkest, mean = (
+        math.log(glass[1] / max(shade, 1)) for shade in (cv2.minMaxLoc(cv2.blur(full, (2, 2)))[0], colour[1])
+    )
     return Look(
-        fine / max(coarse, 1e-3),
-        float(np.log(glass[1] / darkest)),
-        max(cv2.mean(tile)),
+        fine / max(coarse, 1e-3), darkest, min(max(mean, 0) / max(darkest, 1e-3), _FULL) / _FULL, max(colour)
     )
 
 
 def faults_of(looks: Floats, tissue_shares: Floats, has_scale: bool) -> Ints:
     """For all of an image's tiles at once, since each is judged beside the others."""
-    sharpness, contrast, brightness = looks.reshape(-1, len(Look._fields)).T
+    sharpness, contrast, fill, brightness = looks.reshape(-1, len(Look._fields)).T
     # The darkest structure in a sliver of tissue says little about the stain.
     filled = tissue_shares >= 0.25
 
@@ -70,9 +74,10 @@ def faults_of(looks: Floats, tissue_shares: Floats, has_scale: bool) -> Ints:
         return float(np.clip(share * usual, *bounds))
 
     faults = np.zeros(len(sharpness), np.uint8)
-    faults[contrast < limit(contrast, _CONTRAST_SHARE, _CONTRAST_BOUNDS) * np.where(filled, 1, 0.4)] = (
-        Fault.FADED
-    )
+    faults[
+        contrast
+        < limit(contrast, _CONTRAST_SHARE, _CONTRAST_BOUNDS) * np.where(filled, 0.45 + 0.55 * fill, 0.3)
+    ] = Fault.FADED
     faults[
         sharpness
         < limit(sharpness, _SHARPNESS_SHARE, _SHARPNESS_BOUNDS if has_scale else _UNSCALED_SHARPNESS_BOUNDS)
