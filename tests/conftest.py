@@ -1,10 +1,12 @@
 import os
+import pickle
 from pathlib import Path
 
 import cv2
 import hypothesis
 import numpy as np
 import pytest
+from filelock import FileLock
 
 import cystlens
 from helpers.running import write_rows
@@ -16,11 +18,37 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+# Two test processes already fill two cores, and idle OpenMP threads would spin against each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def common(tmp_path_factory):
+    """A folder that all test processes share."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @pytest.fixture(scope="session", autouse=True)
-def cache(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cache")
-    os.environ["CYSTLENS_CACHE"] = str(folder)
-    return folder
+def cache(common):
+    os.environ["CYSTLENS_CACHE"] = str(common / "cache")
+    return common / "cache"
+
+
+def made_once(folder, make):
+    with FileLock(f"{folder}.lock"):
+        if not (kept := Path(f"{folder}.pickle")).exists():
+            kept.write_bytes(pickle.dumps(make(folder)))
+        return pickle.loads(kept.read_bytes())
+
+
+def trained_on(source, folder):
+    return made_once(
+        folder,
+        lambda out: cystlens.train(
+            source / "cohort.csv", images=source / "images", target="diagnosis", out=out
+        ),
+    )
 
 
 @pytest.fixture(scope="session")
@@ -33,33 +61,20 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory):
+def demo(common):
     """The folder of a finished demo."""
-    folder = tmp_path_factory.mktemp("demo")
-    cystlens.demo(out=folder)
-    return folder
+    made_once(common / "demo", lambda out: cystlens.demo(out=out).diagnosis_run)
+    return common / "demo"
 
 
 @pytest.fixture(scope="session")
-def prostate(data, tmp_path_factory):
-    folder = data / "prostate"
-    return cystlens.train(
-        folder / "cohort.csv",
-        images=folder / "images",
-        target="diagnosis",
-        out=tmp_path_factory.mktemp("prostate"),
-    )
+def prostate(data, common):
+    return trained_on(data / "prostate", common / "prostate")
 
 
 @pytest.fixture(scope="session")
-def oral(data, tmp_path_factory):
-    folder = data / "oral"
-    return cystlens.train(
-        folder / "cohort.csv",
-        images=folder / "images",
-        target="diagnosis",
-        out=tmp_path_factory.mktemp("oral"),
-    )
+def oral(data, common):
+    return trained_on(data / "oral", common / "oral")
 
 
 @pytest.fixture(scope="session")

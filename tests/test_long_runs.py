@@ -20,7 +20,7 @@ from helpers.running import CYSTLENS, invoke, rows_of, run
 
 def fresh_cache(cache, folder):
     """With the encoders that this test run has prepared, and no features."""
-    shutil.copytree(cache / "encoders", folder / "encoders")
+    shutil.copytree(cache / "encoders", folder / "encoders", ignore=shutil.ignore_patterns("*.part"))
     return folder
 
 

@@ -41,7 +41,7 @@ def test_every_recipe_is_listed_and_loads():
     ("change", "hint"),
     [
         ({"epochs": "epoch"}, "Did you mean 'epochs'"),
-        ({"stain =": "batch ="}, "belongs in [branch.network]"),
+        ({"stain =": "momentum ="}, "belongs in [branch.network]"),
         ({'"sgd"': '"sdg"'}, "optimizer"),
     ],
 )
@@ -59,7 +59,7 @@ def test_a_typo_in_a_recipe_is_explained(tmp_path, change, hint):
             {"encoder": "densenet121", "epochs": 6},
             "Region selection",
         ),
-        ("pc-relieff", {}, {"epochs": 4}, "Slide rule (fitted)"),
+        ("pc-relieff", {}, {"epochs": 6}, "Slide rule (fitted)"),
         (
             "histogram-mil",
             SHORT_HISTOGRAM,
@@ -88,7 +88,7 @@ def test_recipe_learns_and_its_file_scores_as_training_did(
     monkeypatch.setattr(workflow, "_fit_tiles", also_score_with_the_last_model)
     folder = data / "prostate"
     trained = cystlens.train(
-        folder / "cohort.csv",
+        write_rows(tmp_path / "half.csv", rows_of(folder / "cohort.csv")[::2]),
         images=folder / "images",
         recipe=edited(tmp_path, name, changes),
         holdout=True,

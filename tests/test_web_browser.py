@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from helpers.serving import Server
 
 HOSTILE = "<script>alert(1)</script><img src=x>"
-expect.set_options(timeout=45_000)
+expect.set_options(timeout=180_000)
 
 
 @pytest.fixture

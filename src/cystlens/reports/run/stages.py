@@ -127,7 +127,8 @@ def _rule_blocks(run: Run) -> list[Block]:
     if isinstance(rule, HistogramRule):
         return [
             Text(
-                f"Inner validation on everyone chose {rule.name}, on {len(rule.features.kept)} of {2 * len(rule.features.idf)} "
+                f"Inner validation on everyone chose {rule.name}, on {len(rule.features.kept)} of "
+                f"{2 * len(rule.features.idf)} "
                 "histogram and TF-IDF features."
             )
         ]
