@@ -113,6 +113,14 @@ class Summary:
             figures[f"brier_{name}"] = percentile_estimate(brier)
         return figures
 
+    @cached_property
+    def label_auc(self) -> Estimate:
+        """For the labels alone, as shortcuts are measured: for time to recurrence, of whether it came at all."""
+        if not self.target.is_timed:
+            return self.figures["auc"]
+        scores = np.column_stack([-self.log_risks, self.log_risks])
+        return Predictions(self.outcomes[1].astype(int), scores, scores.argmax(axis=1), self.patients).auc()
+
     def risks_at(self, horizon: int) -> Floats:
         return np.array([one.reading.risks[horizon] for one in self.held_out])
 

@@ -53,9 +53,11 @@ def figure(name: str, caption: str, draw: Drawing, synthetic: bool) -> Figure:
 
 def roc(curves: Mapping[str, tuple[Flags, Floats]]) -> Drawing:
     def draw(axes: Axes) -> None:
-        for label, (positive, scores) in curves.items():
+        for number, (label, (positive, scores)) in enumerate(curves.items()):
             if 0 < positive.sum() < len(positive):
-                axes.plot(*roc_curve(positive, scores)[:2], label=label)
+                axes.plot(
+                    *roc_curve(positive, scores)[:2], "-" if number < len(PALETTE) else "--", label=label
+                )
         _finish(axes, "1 − specificity", "Sensitivity", "lower right", diagonal=True)
 
     return draw

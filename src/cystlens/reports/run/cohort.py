@@ -15,10 +15,11 @@ def spoiled_tiles(run: Run) -> dict[str, int]:
 def alarms(run: Run) -> list[str]:
     model = run.summary.figures[run.summary.measure]
     found = [
-        f"Possible shortcut: {name} alone predicts the label with an AUC of {own}, against {model} for the model. "
+        f"Possible shortcut: {name} alone predicts the label with an AUC of {own}, "
+        f"against {run.summary.label_auc} for the model. "
         "The model may have learned that and not morphology. Test it on another laboratory's cases."
         for name, own in run.shortcuts.items()
-        if is_alarming(own, model.value)
+        if is_alarming(own, run.summary.label_auc.value)
     ]
     if model.interval and model.interval[0] <= 0.5:
         found.append("The model is not clearly better than chance. Do not use it.")
@@ -57,8 +58,8 @@ def bias_blocks(run: Run) -> list[Block]:
             Table(
                 "shortcuts",
                 caption,
-                ["Predictor", measure if not summary.target.is_timed else "AUC"],
-                [["The model", summary.figures[summary.measure]], *rows],
+                ["Predictor", "AUC"],
+                [["The model", summary.label_auc], *rows],
             )
         )
     return blocks

@@ -70,7 +70,7 @@ def _write_predictions(path: Path, run: Run, rows: Iterable[tuple[Case, str, Ver
 
 def _metrics(run: Run) -> dict[str, Any]:
     summary, target = run.summary, run.summary.target
-    headline = summary.figures[summary.measure].value
+    headline = summary.label_auc.value
     counts = {
         "patients": run.cohort.patients,
         "cases": len(run.cohort.cases),

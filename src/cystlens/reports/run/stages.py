@@ -200,7 +200,7 @@ def _part_blocks(run: Run) -> list[Block]:
         blocks.append(
             Table(
                 "branches",
-                "Each branch on its own, per case.",
+                "Each branch on its own, per case, before calibration moves its threshold.",
                 ["Branch", *map(title_of, _PART_FIGURES)],
                 rows,
             )
