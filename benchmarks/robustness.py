@@ -15,7 +15,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import cystlens
 from cystlens.cohort.cases import Image as CaseImage
-from cystlens.models.model import load_model
+from cystlens.models.model_file import load_model
 from cystlens.parallel import map_images
 from cystlens.workflows.examining import case_verdict, examine
 from helpers.running import rows_of, write_rows

@@ -11,7 +11,7 @@ import cystlens
 from cystlens.errors import InputError
 from cystlens.models import model as model_file
 from cystlens.models.evidence import TileCount
-from cystlens.models.model import load_model
+from cystlens.models.model_file import load_model
 from helpers.running import invoke, rows_of, run, run_without_training_libraries, write_rows
 from helpers.slide_files import wall, write_scn, write_svs
 

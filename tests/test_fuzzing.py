@@ -11,7 +11,7 @@ from PIL import Image
 
 import cystlens
 from cystlens.errors import CystlensError
-from cystlens.models.model import load_model
+from cystlens.models.model_file import load_model
 from cystlens.models.recipe import built_in_recipes, load_recipe
 from helpers.slide_files import wall, write_ndpi, write_svs
 

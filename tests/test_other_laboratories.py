@@ -4,7 +4,7 @@ from PIL import Image
 
 import cystlens
 from cystlens.models.evidence import Evidence, TileCount
-from cystlens.models.model import load_model
+from cystlens.models.model_file import load_model
 from cystlens.models.rules import AttentionRule, MeanRule, TopRule, tile_weights
 from cystlens.tiles.shifts import Shift
 from helpers.running import invoke, rows_of, write_rows

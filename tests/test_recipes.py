@@ -8,7 +8,7 @@ import pytest
 
 import cystlens
 from cystlens.models.fitting.material import FeatureExamples
-from cystlens.models.model import load_model
+from cystlens.models.model_file import load_model
 from cystlens.models.recipe import built_in_recipes, load_recipe
 from cystlens.networks import training
 from cystlens.networks.settings import NetworkTraining, Training

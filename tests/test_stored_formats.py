@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import cystlens
-from cystlens.models.model import load_model
+from cystlens.models.model_file import load_model
 from cystlens.web.cases import case_detail
 from cystlens.web.findings import Findings
 from cystlens.web.workspace import Workspace

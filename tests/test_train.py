@@ -13,7 +13,7 @@ import cystlens
 from cystlens.encoders import records, runtime
 from cystlens.errors import InputError
 from cystlens.models.fitting.tiles import TileTrainer
-from cystlens.models.model import load_model
+from cystlens.models.model_file import load_model
 from helpers.running import invoke, rows_of, run_without_training_libraries, write_rows
 from helpers.slide_files import wall, write_svs
 

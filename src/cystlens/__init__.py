@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cystlens.errors import CystlensError, InputError, UsageError, WriteError
+from cystlens.errors import ClusterError, CystlensError, InputError, UsageError, WriteError
 
 if TYPE_CHECKING:
     from cystlens.web.serve import serve
@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from cystlens.workflows.recalibrate import recalibrate
     from cystlens.workflows.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
+    "ClusterError",
     "CystlensError",
     "InputError",
     "UsageError",

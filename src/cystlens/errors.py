@@ -4,6 +4,14 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
+_EXTRAS = {
+    "train": (
+        "PyTorch",
+        ("torch", "timm", "transformers", "onnx", "onnxscript", "onnxruntime", "xgboost", "lightgbm"),
+    ),
+    "cluster": ("Dask", ("distributed",)),
+}
+
 
 class CystlensError(Exception):
     """The root of every error that cystlens raises on purpose."""
@@ -21,12 +29,16 @@ class UsageError(CystlensError):
     """The request itself is wrong: an option, a column name, a recipe or a missing extra."""
 
 
-def require_train_extra(purpose: str) -> None:
-    needed = ("torch", "timm", "transformers", "onnx", "onnxscript", "onnxruntime", "xgboost", "lightgbm")
-    if not all(map(find_spec, needed)):
+class ClusterError(CystlensError):
+    """The Dask cluster cannot do the work. This too ends the whole run."""
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    name, modules = _EXTRAS[extra]
+    if not all(map(find_spec, modules)):
         raise UsageError(
-            f"{purpose} needs PyTorch, which comes with the 'train' extra. "
-            'In the cystlens source folder, run: pip install ".[train]"'
+            f"{purpose} needs {name}, which comes with the '{extra}' extra. "
+            f'In the cystlens source folder, run: pip install ".[{extra}]"'
         )
 
 

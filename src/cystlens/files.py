@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from cystlens.errors import WriteError
 
 PathLike = str | os.PathLike[str]
 
+_BORROWED_CACHE: ContextVar[Path | None] = ContextVar("cache", default=None)
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
@@ -52,7 +54,18 @@ def is_within(path: Path, folders: Iterable[Path]) -> bool:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("CYSTLENS_CACHE") or platformdirs.user_cache_dir("cystlens", appauthor=False))
+    own = os.environ.get("CYSTLENS_CACHE") or platformdirs.user_cache_dir("cystlens", appauthor=False)
+    return _BORROWED_CACHE.get() or Path(own)
+
+
+@contextmanager
+def using_cache(folder: Path | None) -> Iterator[None]:
+    """For this thread alone: a cluster's worker uses the cache of whichever command it works for."""
+    before = _BORROWED_CACHE.set(folder)
+    try:
+        yield
+    finally:
+        _BORROWED_CACHE.reset(before)
 
 
 def key_of(*parts: object) -> str:

@@ -2,10 +2,13 @@
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 from tqdm import tqdm
+
+Advance = Callable[[float], object]  # told each further share of the work that is done
 
 # Each is told the stage in words and its share done, in place of the terminal.
 listeners: list[Callable[[str, float], object]] = []
@@ -35,6 +38,21 @@ def bar(label: str, total: float, unit: str) -> "tqdm[NoReturn]":
         smoothing=0.05,
         bar_format="{l_bar}{bar}| {n:.0f}/{total:.0f} {unit}s [{elapsed} gone, {remaining} left]",
     )
+
+
+@contextmanager
+def in_full(advance: Advance, total: float) -> Iterator[Advance]:
+    """For work that may tell only part of its progress, or none. The rest is told when it ends."""
+    told, lock = 0.0, threading.Lock()
+
+    def tell(share: float) -> None:
+        nonlocal told
+        with lock:
+            told += share
+            advance(share)
+
+    yield tell
+    tell(max(total - told, 0))
 
 
 def say(note: str) -> None:

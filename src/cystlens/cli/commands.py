@@ -87,7 +87,7 @@ def inspect(as_json: bool, **given: Any) -> None:
 @options.encoder
 @click.option("--tile-size", type=int, metavar="PX", help="Pixels a side, as the encoder sees them.")
 @click.option("--tile-mpp", type=float, metavar="UM", help="Microns per pixel of the tiles.  [default: 0.5]")
-@options.together(options.mpp, options.overwrite, options.pseudonyms)
+@options.together(options.mpp, options.hardware, options.scheduler, options.overwrite, options.pseudonyms)
 def embed(**given: Any) -> None:
     """Write tile features as HDF5 for other tools."""
     results = cystlens.embed(**given)
@@ -175,7 +175,10 @@ def compare(**given: Any) -> None:
 @click.option(
     "--cohort", metavar="TABLE", help="Group the folder's images by this table, which also gives covariates."
 )
-@options.together(options.patient, options.mpp, options.overwrite, options.pseudonyms)
+@click.option(
+    "--exhaustive", is_flag=True, help="Encode every tile of a large slide, in place of two passes."
+)
+@options.together(options.patient, options.mpp, options.scheduler, options.overwrite, options.pseudonyms)
 def diagnose(**given: Any) -> None:
     """Give a second opinion, with a report on each case.
 

@@ -50,6 +50,18 @@ pseudonyms = click.option(
 workspace = click.option(
     "--workspace", metavar="DIR", help="Where cases and reviews are kept.  [default: your data folder]"
 )
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Work on the images on this Dask cluster.")
+hardware = together(
+    click.option(
+        "--device", default="auto", metavar="auto|cpu|cuda", help="auto takes a GPU if there is one."
+    ),
+    click.option(
+        "--precision",
+        default="auto",
+        metavar="NAME",
+        help="Of frozen encoders: int8, bfloat16, float16 or float32.  [default: the fastest that is safe]",
+    ),
+)
 patient = _column("--patient", "The patient's id, where its name is not obvious.")
 recipe = click.option("--recipe", default="default", metavar="NAME_OR_TOML", help="See 'cystlens recipes'.")
 encoder = together(
@@ -74,6 +86,7 @@ cohort = together(
     click.option(
         "--skip-duplicates", is_flag=True, help="Go on without images that are doubled or already seen."
     ),
+    scheduler,
 )
 training = together(
     click.option(
@@ -112,4 +125,5 @@ training = together(
     _column("--split", "Validate on this split: train and test, or a fold for each case."),
     click.option("--leave-site-out", is_flag=True, help="Validate on each site in turn."),
     click.option("--seed", default=0, show_default=True, metavar="N", help="Of the folds and the training."),
+    hardware,
 )

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from cystlens.workflows.compare import Compared
     from cystlens.workflows.demo import Demonstrated
     from cystlens.workflows.diagnose import Diagnosis
-    from cystlens.workflows.train import Trained
+    from cystlens.workflows.finishing import Trained
 
 
 def _counts(counts: Mapping[str, int]) -> str:

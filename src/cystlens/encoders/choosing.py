@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cystlens.encoders.cache import Cache
 from cystlens.encoders.records import ENCODERS
 from cystlens.encoders.survey import content_digest
-from cystlens.errors import UsageError, require_train_extra, suggestion
+from cystlens.errors import UsageError, require_extra, suggestion
 from cystlens.files import key_of
 from cystlens.networks.settings import EncoderRecord
 
@@ -31,7 +31,7 @@ def _outside_record(name: str, trusted: bool) -> EncoderRecord:
     digest = folder and key_of([content_digest(file) for file in sorted(folder.iterdir()) if file.is_file()])
 
     def describe() -> EncoderRecord:
-        require_train_extra(f"Preparing the encoder '{name}'")
+        require_extra("train", f"Preparing the encoder '{name}'")
         from cystlens.networks.architectures import measured
         from cystlens.networks.pretrained import described, timm_repository
 

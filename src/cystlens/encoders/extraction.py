@@ -1,31 +1,33 @@
-"""Encode an image's tiles. Each thread reads a tile and then encodes it, so the two overlap across threads."""
+"""Encode an image's tiles. Each thread reads a run of tiles and then encodes it, so the two overlap across threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
+from msgspec import Struct
 
-from cystlens.arrays import Flags, Floats, Pixels
+from cystlens.arrays import Flags, Floats, Ints, Pixels
 from cystlens.encoders.cache import Cache
 from cystlens.encoders.runtime import Runner
-from cystlens.encoders.survey import PIXELS_VERSION
+from cystlens.encoders.survey import PIXELS_VERSION, Source, kept_tissue
 from cystlens.files import key_of
-from cystlens.parallel import CORES
+from cystlens.parallel import cores
+from cystlens.progress import Advance
 from cystlens.slides.opening import open_slide
 from cystlens.slides.slide import Slide
 from cystlens.tiles.augment import Augmentation, augmented
-from cystlens.tiles.cutting import Layout, focus_reduction, lay_out, network_view
+from cystlens.tiles.cutting import Layout, network_view
 from cystlens.tiles.grid import Tiling
-from cystlens.tiles.quality import Fault, Look, faults_of, look_of
-from cystlens.tiles.tissue import Tissue, find_tissue
+from cystlens.tiles.screening import Screening
+from cystlens.tiles.sketch import sketch_tiles
+from cystlens.tiles.tissue import Tissue
 
-# Neighbouring tiles share decoded chunks, so each thread takes a run of them.
-_RUN = 16
-_TILE_THREADS = ThreadPoolExecutor(CORES, "tiles")
 
-Advance = Callable[[float], object]  # told each further share of an image that is done
+@cache
+def _tile_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), "tiles")
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,13 @@ class Encoding:
     augmentation: Augmentation = field(default_factory=Augmentation)
     views: int = 0  # augmented copies of each tile, encoded after the tile itself
 
-    def features(self, tile: Pixels, seed: tuple[int, int]) -> Floats:
-        copies = (
-            augmented(tile, self.augmentation, np.random.default_rng([*seed, n])) for n in range(self.views)
-        )
-        return np.array([self.runner(view) for view in (tile, *copies)])
+    def features(self, tiles: Sequence[Pixels], seeds: Sequence[tuple[int, int]]) -> Floats:
+        """Tiles x (1 + views) x features."""
+        views = []
+        for tile, seed in zip(tiles, seeds, strict=True):
+            draws = (np.random.default_rng([*seed, number]) for number in range(self.views))
+            views += [tile, *(augmented(tile, self.augmentation, rng) for rng in draws)]
+        return self.runner(views).reshape(len(tiles), 1 + self.views, -1)
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,10 @@ class ImageFeatures:
     features: list[Floats]  # for each encoding: usable tiles x (1 + views) x features
     mpp: float | None
     origin: tuple[int, int]
+
+
+class _Sketches(Struct):
+    values: Floats
 
 
 @dataclass(frozen=True)
@@ -64,73 +72,69 @@ class Extractor:
     def warm_up(self) -> None:
         """Compile the graphs in the background, while the first image is being opened."""
         for encoding in self.encodings:
-            _TILE_THREADS.submit(encoding.runner.compiled)
+            _tile_threads().submit(encoding.runner.ready)
 
-    def cached(self, path: Path, digest: str, mpp: float | None, advance: Advance = float) -> ImageFeatures:
-        cache, key = Cache.of("features"), self.key(digest, mpp)
-        if found := cache.read(key, ImageFeatures):
-            advance(1)
-            return found
-        self.warm_up()
-        with open_slide(path, mpp) as slide:
-            features = self.extract(slide, find_tissue(slide), advance, seed=int(digest[:8], 16))
-        cache.write(key, features)
-        return features
+    def cached(self, source: Source, advance: Advance = float) -> ImageFeatures:
+        def extract() -> ImageFeatures:
+            self.warm_up()
+            with open_slide(source.path, source.mpp) as slide:
+                return self.extract(slide, kept_tissue(slide, source), advance, source.seed)
+
+        return Cache.of("features").fetch(self.key(source.digest, source.mpp), ImageFeatures, extract)
+
+    def sketches(self, source: Source, layout: Layout) -> Floats | None:
+        """What a diagnosis's first pass makes of the image, if it has one."""
+        if not layout.is_large:
+            return None
+
+        def sketch() -> _Sketches:
+            with open_slide(source.path, source.mpp) as slide:
+                return _Sketches(sketch_tiles(slide, layout.grid.of(layout.candidates)))
+
+        key = key_of("sketches", PIXELS_VERSION, source.digest, source.mpp, self.tiling)
+        return Cache.of("features").fetch(key, _Sketches, sketch).values
 
     def extract(self, slide: Slide, tissue: Tissue, advance: Advance = float, seed: int = 0) -> ImageFeatures:
-        layout = lay_out(slide, tissue, self.tiling)
-        side, reduction = self.tiling.input, focus_reduction(slide, layout.grid, self.tiling)
-        candidates = np.flatnonzero(layout.faults == Fault.NONE)
-        looks = np.zeros((len(candidates), len(Look._fields)))
-        readable = np.zeros(len(candidates), bool)
-        encoded = _FeatureStore(len(candidates))
+        """Every tile."""
+        screening = Screening(slide, tissue, self.tiling)
+        encoded = self.encode(slide, screening, np.arange(len(screening.seen)), advance, seed)
+        features = [_compacted(own, ~screening.spoiled) for own in encoded]
+        return ImageFeatures(screening.layout, features, slide.mpp, slide.origin)
 
-        def encode(run: range) -> None:
-            for at in run:
-                box = layout.grid.box(candidates[at])
-                if (tile := slide.read(box, side, side)) is not None:
-                    readable[at] = True
-                    if self.tiling.quality_control:
-                        looks[at] = look_of(tile, reduction, tissue.glass)
-                    for number, how in enumerate(self.encodings):
-                        view = network_view(slide, box, tile, layout.stain, how.select_regions)
-                        encoded.put(number, at, how.features(view, (seed, int(candidates[at]))))
-            advance(len(run) / len(candidates))
+    def encode(
+        self, slide: Slide, screening: Screening, tiles: Ints, advance: Advance, seed: int = 0
+    ) -> list[Floats]:
+        """Screen these candidates. For each encoding: tiles x (1 + views) x features, zero where unreadable."""
+        arrays: dict[int, Floats] = {}
+        layout = screening.laid_out
 
-        runs = [range(start, min(start + _RUN, len(candidates))) for start in range(0, len(candidates), _RUN)]
-        list((_TILE_THREADS.map if len(runs) > 1 else map)(encode, runs))
-        advance(0 if runs else 1)
-        slide.refuse_if_damaged(np.count_nonzero(~readable) / max(len(layout.faults), 1))
-        faults = layout.faults.copy()
-        faults[candidates[~readable]] = Fault.DAMAGED
-        if self.tiling.quality_control:
-            faults[candidates[readable]] = faults_of(
-                looks[readable], layout.tissue_shares[candidates[readable]], bool(slide.mpp)
-            )
-        features = [
-            encoded.take(number, faults[candidates] == Fault.NONE) for number in range(len(self.encodings))
-        ]
-        return ImageFeatures(replace(layout, faults=faults), features, slide.mpp, slide.origin)
+        def encode(rows: Ints) -> None:
+            places = screening.candidates[tiles[rows]].tolist()
+            read = [screening.read(slide, tile) for tile in tiles[rows].tolist()]
+            intact = [
+                (place, pixels) for place, pixels in zip(places, read, strict=True) if pixels is not None
+            ]
+            for number, how in enumerate(self.encodings if intact else ()):
+                views = [
+                    network_view(slide, layout.grid.box(place), pixels, layout.stain, how.select_regions)
+                    for place, pixels in intact
+                ]
+                features = how.features(views, [(seed, place) for place, _ in intact])
+                if number not in arrays:  # only the first tile shows how wide it is
+                    arrays.setdefault(number, np.zeros((len(tiles), *features.shape[1:]), np.float32))
+                arrays[number][rows[screening.readable[tiles[rows]]]] = features
+            advance(len(rows) / len(screening.seen))
+
+        batch = max((how.runner.batch for how in self.encodings), default=Runner.batch)
+        runs = [np.arange(start, min(start + batch, len(tiles))) for start in range(0, len(tiles), batch)]
+        list((_tile_threads().map if len(runs) > 1 else map)(encode, runs))
+        screening.judge(slide)
+        nothing = np.empty((len(tiles), 1, 0), np.float32)
+        return [arrays.get(number, nothing) for number in range(len(self.encodings))]
 
 
-class _FeatureStore:
-    """An array for each encoding, made when its first tile shows how wide it is."""
-
-    def __init__(self, tiles: int) -> None:
-        self._tiles = tiles
-        self._arrays: dict[int, Floats] = {}
-
-    def put(self, encoding: int, tile: int, features: Floats) -> None:
-        if encoding not in self._arrays:
-            self._arrays.setdefault(encoding, np.empty((self._tiles, *features.shape), np.float32))
-        self._arrays[encoding][tile] = features
-
-    def take(self, encoding: int, kept: Flags) -> Floats:
-        array = self._arrays.pop(encoding, np.empty((self._tiles, 1, 0), np.float32))
-        if kept.all():
-            return array
-        for row, tile in enumerate(
-            np.flatnonzero(kept)
-        ):  # in place, as a large slide's fill much of the memory
-            array[row] = array[tile]
-        return array[: np.count_nonzero(kept)]
+def _compacted(features: Floats, kept: Flags) -> Floats:
+    """In place, as a large slide's features fill much of the memory."""
+    for row, tile in enumerate(() if kept.all() else np.flatnonzero(kept)):
+        features[row] = features[tile]
+    return features[: np.count_nonzero(kept)]

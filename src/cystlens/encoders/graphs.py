@@ -1,8 +1,8 @@
 """An encoder's ONNX graph, exported on first use and then kept."""
 
 from cystlens.encoders.cache import Cache
-from cystlens.encoders.runtime import Graph
-from cystlens.errors import require_train_extra
+from cystlens.encoders.runtime import Graph, Runner
+from cystlens.errors import require_extra
 from cystlens.files import key_of
 from cystlens.networks.settings import EncoderRecord
 from cystlens.progress import say
@@ -14,7 +14,7 @@ _MOST_TO_QUANTISE = 1_000_000_000  # bytes; calibrating a larger graph needs mor
 
 def pretrained_graph(record: EncoderRecord, side: int) -> Graph:
     def export() -> Graph:
-        require_train_extra("Preparing an encoder for its first use")
+        require_extra("train", "Preparing an encoder for its first use")
         from cystlens.encoders.precision import LEAST_AGREEMENT, agreement
         from cystlens.networks.architectures import Encoder
         from cystlens.networks.export import quantised, to_onnx
@@ -24,7 +24,10 @@ def pretrained_graph(record: EncoderRecord, side: int) -> Graph:
         if record.precision == "float32" or len(exact.onnx) > _MOST_TO_QUANTISE:
             return exact
         small = Graph(quantised(exact.onnx, side))
-        if record.precision == "measured" and (kept := agreement(exact, small, side)) < LEAST_AGREEMENT:
+        if (
+            record.precision == "measured"
+            and (kept := agreement(Runner(exact), Runner(small), side)) < LEAST_AGREEMENT
+        ):
             say(f"In int8 its features agree only to {kept:.2f}, so it will run in float32.")
             return exact
         return small

@@ -1,27 +1,35 @@
-"""Run a graph with OpenVINO, one tile per thread."""
+"""Run a graph on the CPU with OpenVINO, one tile per thread."""
 
 import sys
 import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from io import BytesIO
 from typing import Any
 
+import numpy as np
 import xxhash
 from msgspec import Struct
 
 from cystlens.arrays import Floats, Pixels
-from cystlens.errors import InputError
-from cystlens.parallel import CORES
+from cystlens.encoders.cache import Cache
+from cystlens.errors import InputError, UsageError, WriteError
+from cystlens.files import key_of
+from cystlens.networks.settings import Precision
+from cystlens.parallel import cores
 from cystlens.slides.slide import resized
 
 _STARTING = threading.Lock()
+_MOST_TO_KEEP = 500_000_000  # bytes; a larger graph loads no faster than it compiles
 
 
 class Graph(Struct, frozen=True):
     onnx: bytes
 
-    def digest(self) -> str:
-        return xxhash.xxh3_128_hexdigest(self.onnx)
+    @property
+    def precision(self) -> Precision:
+        return "int8" if b"QuantizeLinear" in self.onnx else "float32"
 
 
 @cache
@@ -38,53 +46,80 @@ def _openvino() -> Any:
     return openvino
 
 
+def has_bfloat16() -> bool:
+    return "BF16" in _openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 class Runner:
     """Callable from many threads at once. The graph is compiled when the first tile arrives."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.digest = graph.digest()
-        self._graph = graph
-        self._compiled: Any = None
+    # Neighbouring tiles share decoded chunks, so each thread takes a run of them.
+    batch = 16
+
+    def __init__(self, graph: Graph, precision: Precision | None = None) -> None:
+        """`precision` is the graph's own, or half that of a float32 graph."""
+        self.graph, self.precision = graph, precision or graph.precision
+        self.digest = xxhash.xxh3_128_hexdigest(graph.onnx)
+        if self.precision != graph.precision:
+            self.digest = key_of(self.digest, self.precision)
+        self._network: Any = None
         self._thread = threading.local()
 
-    def __call__(self, tile: Pixels) -> Floats:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self.graph, self.precision)
+
+    def __call__(self, tiles: Sequence[Pixels] | Pixels) -> Floats:
         if not hasattr(self._thread, "request"):
-            self._thread.request = self.compiled().create_infer_request()
-            self._thread.side = self._thread.request.get_input_tensor().shape[1]
-        # A branch may see the tile at a scale of its own.
-        return _infer(self._thread.request, resized(tile, self._thread.side, self._thread.side))
+            self._thread.request = self.ready().create_infer_request()
+        request = self._thread.request
+        source, result = request.get_input_tensor().data, request.get_output_tensor().data
+        side, features = source.shape[1], np.empty((len(tiles), result.shape[1]), np.float32)
+        for row, tile in zip(features, tiles, strict=True):
+            source[0] = resized(tile, side, side)  # a branch may see the tile at a scale of its own
+            request.infer(share_outputs=True)
+            row[:] = result[0]
+        return features
 
-    def compiled(self) -> Any:
+    def ready(self) -> Any:
         with _STARTING:
-            if self._compiled is None:
-                compiled = _compile(self._graph)
-                # OpenVINO's binding deadlocks if two threads make its first call at once.
-                _infer(compiled.create_infer_request(), 0)
-                self._compiled = compiled
-        return self._compiled
+            if self._network is None:
+                self._network = self._prepared()
+        return self._network
+
+    def _prepared(self) -> Any:
+        if self.precision == "bfloat16" and not has_bfloat16():
+            raise UsageError(
+                "The features are to be in bfloat16, which this CPU lacks. Use --precision float32, in a new --out."
+            )
+        settings = {
+            # Left alone, OpenVINO picks bfloat16 where it can, and features would differ unnoticed.
+            "INFERENCE_PRECISION_HINT": "bf16" if self.precision == "bfloat16" else "f32",
+            "NUM_STREAMS": cores(),
+            "INFERENCE_NUM_THREADS": cores(),
+            "ENABLE_CPU_PINNING": False,
+        }
+        core, kept = _openvino().Core(), Cache.of("encoders")
+        cpu = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+        key = key_of("compiled", self.digest, settings, cpu, _openvino().get_version())
+        if stored := kept.read(key, bytes):
+            compiled = core.import_model(BytesIO(stored), "CPU", settings)
+        else:
+            compiled = _compile(core, self.graph, settings)
+            if len(self.graph.onnx) < _MOST_TO_KEEP:
+                with suppress(WriteError):  # a diagnosis needs no cache
+                    kept.write(key, compiled.export_model().getvalue())
+        # OpenVINO's binding deadlocks if two threads make its first call at once.
+        request = compiled.create_infer_request()
+        request.get_input_tensor().data[:] = 0
+        request.infer(share_outputs=True)
+        return compiled
 
 
-def _infer(request: Any, tile: Pixels | int) -> Floats:
-    request.get_input_tensor().data[0] = tile
-    request.infer(share_outputs=True)
-    return request.get_output_tensor().data[0].copy()
-
-
-def _compile(graph: Graph) -> Any:
-    openvino = _openvino()
-    settings = {
-        # Left alone, OpenVINO picks bfloat16 where it can, and features would differ between computers.
-        "INFERENCE_PRECISION_HINT": "f32",
-        "NUM_STREAMS": CORES,
-        "INFERENCE_NUM_THREADS": CORES,
-        "ENABLE_CPU_PINNING": False,
-    }
+def _compile(core: Any, graph: Graph, settings: dict[str, Any]) -> Any:
     try:
         # Only the ONNX reader: a model file must not choose among the others.
-        reader = openvino.frontend.FrontEndManager().load_by_framework("onnx")
-        return openvino.Core().compile_model(
-            reader.convert(reader.load(BytesIO(graph.onnx))), "CPU", settings
-        )
+        reader = _openvino().frontend.FrontEndManager().load_by_framework("onnx")
+        return core.compile_model(reader.convert(reader.load(BytesIO(graph.onnx))), "CPU", settings)
     except Exception as error:  # the reader's errors share no narrower base
         raise InputError(
             "Cannot run the encoder's graph: it is damaged, or needs a newer cystlens."

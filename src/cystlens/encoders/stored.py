@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
-from cystlens.encoders.extraction import Advance, Extractor, ImageFeatures
-from cystlens.encoders.survey import Survey, content_digest
+from cystlens.encoders.extraction import Extractor, ImageFeatures
+from cystlens.encoders.survey import Source, Survey, content_digest
 from cystlens.errors import InputError
+from cystlens.progress import Advance
 from cystlens.tiles.cutting import Layout
 from cystlens.tiles.grid import Grid
 
@@ -19,14 +21,21 @@ _NAMES = ("features", "feats", "patch_embeddings")
 
 class FeatureKind(Struct, frozen=True):
     width: int
-    encoder: str  # where the file says
+    # These two where the file says.
+    encoder: str
+    precision: str = ""
 
     def __str__(self) -> str:
-        return f"{self.width} features" + f" of {self.encoder}" * bool(self.encoder)
+        return (
+            f"{self.width} features"
+            + f" of {self.encoder}" * bool(self.encoder)
+            + f" in {self.precision}" * bool(self.precision)
+        )
 
     def matches(self, other: "FeatureKind") -> bool:
-        return self.width == other.width and (
-            self.encoder == other.encoder or not (self.encoder and other.encoder)
+        return all(
+            own == theirs or not (own and theirs)
+            for own, theirs in zip(astuple(self), astuple(other), strict=True)
         )
 
 
@@ -44,9 +53,13 @@ def _read(path: Path, whole: bool) -> tuple[FeatureKind, Any, Any]:
             features = next((found for found in map(own, _NAMES) if found is not None), None)
             if features is None or features.ndim not in (1, 2) or not 0 < features.size <= MAX_VALUES:
                 raise ValueError(f"it has no table of 1 to {MAX_VALUES:,} values named {' or '.join(_NAMES)}")
-            name = features.attrs.get("encoder", file.attrs.get("extractor", ""))
+            facts = (
+                features.attrs.get("encoder", file.attrs.get("extractor", "")),
+                file.attrs.get("precision", ""),
+            )
             kind = FeatureKind(
-                features.shape[-1], name.decode(errors="replace") if isinstance(name, bytes) else str(name)
+                features.shape[-1],
+                *(one.decode(errors="replace") if isinstance(one, bytes) else str(one) for one in facts),
             )
             if not whole:
                 return kind, features.size // kind.width, None
@@ -81,11 +94,14 @@ class StoredFeatures(Extractor):
     kind: FeatureKind
     branches: int
 
-    def cached(self, path: Path, digest: str, mpp: float | None, advance: Advance = float) -> ImageFeatures:
-        kind, values, coords = _read(path, whole=True)
+    def sketches(self, source: Source, layout: Layout) -> None:
+        return None
+
+    def cached(self, source: Source, advance: Advance = float) -> ImageFeatures:
+        kind, values, coords = _read(path := source.path, whole=True)
         if not kind.matches(self.kind):
             raise InputError(
-                f"Cannot use {path}: it holds {kind}, where {self.kind} are needed. Extract all with one encoder."
+                f"Cannot use {path}: it holds {kind}, where {self.kind} are needed. Extract all alike."
             )
         count = len(values)
         layout = Layout(
@@ -95,5 +111,4 @@ class StoredFeatures(Extractor):
             count,
             None,
         )
-        advance(1)
         return ImageFeatures(layout, [values[:, None]] * self.branches, None, (0, 0))

@@ -2,18 +2,21 @@
 
 import hashlib
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import xxhash
 from msgspec import Struct
 
+from cystlens.arrays import Floats
 from cystlens.encoders.cache import Cache
 from cystlens.errors import InputError
 from cystlens.files import key_of
 from cystlens.slides.opening import open_slide
+from cystlens.slides.slide import Slide
 from cystlens.tiles.fingerprint import fingerprint
-from cystlens.tiles.tissue import find_tissue
+from cystlens.tiles.tissue import Tissue, find_tissue
 
 # Raise this whenever the same image and settings would give another survey, other tiles or other pixels.
 PIXELS_VERSION = 4
@@ -32,12 +35,48 @@ class Survey(Struct, frozen=True):
     fingerprint: bytes
 
 
+class Source(NamedTuple):
+    """An image, as its cached work is found."""
+
+    path: Path
+    digest: str
+    mpp: float | None
+
+    @property
+    def seed(self) -> int:
+        return int(self.digest[:8], 16)
+
+
+class _KeptTissue(Struct):
+    png: bytes  # twice the artefacts, plus the mask
+    glass: Floats
+
+
+def kept_tissue(slide: Slide, source: Source) -> Tissue:
+    """Without its overview, if the survey has already found it."""
+    kept = Cache.of("surveys").read(_tissue_key(source.digest, source.mpp), _KeptTissue)
+    if not kept:
+        return find_tissue(slide)
+    both = np.asarray(cv2.imdecode(np.frombuffer(kept.png, np.uint8), cv2.IMREAD_UNCHANGED), np.uint8)
+    no_pixels = np.empty((0, 0, 3), np.uint8)
+    return Tissue(
+        no_pixels, (both & 1).view(bool), both >> np.uint8(1), kept.glass, slide.width, slide.height
+    )
+
+
+def _tissue_key(digest: str, mpp: float | None) -> str:
+    return key_of("tissue", PIXELS_VERSION, digest, mpp)
+
+
 def survey_image(path: Path, mpp: float | None) -> Survey:
     digest = content_digest(path)
 
     def look() -> Survey:
         with open_slide(path, mpp) as slide:
             tissue = find_tissue(slide)
+        if slide.is_slide:
+            png = cv2.imencode(".png", tissue.artefacts << 1 | tissue.mask)[1].tobytes()
+            Cache.of("surveys").write(_tissue_key(digest, mpp), _KeptTissue(png, tissue.glass))
         colour = cv2.mean(tissue.overview, tissue.mask.view(np.uint8))[:3]
         return Survey(
             digest,

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from msgspec.structs import replace
 
-from cystlens.models.fitting.validation import HeldOut
+from cystlens.models.fitting.held_out import HeldOut
 from cystlens.models.judging import verdict_on
 from cystlens.models.target import Target
 

@@ -28,9 +28,9 @@ from cystlens.evaluation.intervals import (
 from cystlens.evaluation.referral import Referral, referral_figures
 from cystlens.evaluation.survival import auc_and_brier, concordance, log_rank_p
 from cystlens.models.fitting.cases import class_numbers
+from cystlens.models.fitting.held_out import COVARIATES_ALONE, EXHAUSTIVE, HeldOut
 from cystlens.models.fitting.marks import UNUSED
 from cystlens.models.fitting.survival import times_and_events
-from cystlens.models.fitting.validation import COVARIATES_ALONE, HeldOut
 from cystlens.models.judging import Reading, Verdict, verdict_on
 from cystlens.models.target import Target
 from cystlens.tiles.shifts import STANDARD_SHIFTS
@@ -208,6 +208,21 @@ class Summary:
         return figures
 
     @cached_property
+    def two_passes(self) -> dict[str, float] | None:
+        """Of the cases with an image large enough for them."""
+        if not (large := [one for one in self.held_out if EXHAUSTIVE in one.variants]):
+            return None
+        calls = [
+            [verdict_on(own, self.target).call for own in (one.reading, one.variants[EXHAUSTIVE])]
+            for one in large
+        ]
+        return {
+            "cases": len(large),
+            "same_call_as_exhaustive": sum(quick == full for quick, full in calls),
+            "share_at_full_resolution": float(np.mean([one.encoded_share for one in large])),
+        }
+
+    @cached_property
     def images_add(self) -> Difference | None:
         """The model's discrimination against that of its covariates alone."""
         if COVARIATES_ALONE not in self.held_out[0].variants:
@@ -245,7 +260,7 @@ class Summary:
             f"per_{level}": {name: e.value for name, e in own.items()}
             for level, own in self.finer_figures.items()
         }
-        data["shifts"] = self.shifts
+        data |= {"shifts": self.shifts, "two_passes": self.two_passes}
         data["parts"] = {name: with_intervals(own) for name, own in self.parts.items()}
         for kind, groups in self.groups.items():
             data[f"per_{kind}"] = {

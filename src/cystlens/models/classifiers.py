@@ -16,7 +16,9 @@ class Dense(Struct, frozen=True, tag="dense"):
 
     def logits(self, features: Floats) -> Floats:
         for index, (weights, biases) in enumerate(self.layers):
-            features = (np.maximum(features, 0) if index else features) @ weights + biases
+            features = (np.maximum(features, 0) if index else features) @ weights.astype(
+                features.dtype, copy=False
+            ) + biases
         return features
 
     def after(self, centre: Floats, projection: Floats) -> Self:

@@ -7,9 +7,11 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cystlens.arrays import Floats, softmax
+from cystlens.arrays import Floats, Ints, softmax
 from cystlens.models.classifiers import Attention, Dense
 from cystlens.tiles.cutting import Layout
+
+_BLOCK = 256
 
 
 class TileCount(Struct, frozen=True):
@@ -40,19 +42,25 @@ class Evidence(Struct, frozen=True):
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(
-            [image for part in parts for image in part.images],
-            np.concatenate([part.by_branch for part in parts]),
-            np.concatenate([part.distance for part in parts]),
-            np.concatenate([part.lining for part in parts]),
-            np.concatenate([part.attention for part in parts]),
-        )
+        arrays = map(np.concatenate, zip(*(part._arrays for part in parts), strict=True))
+        return cls([image for part in parts for image in part.images], *arrays)
+
+    @property
+    def _arrays(self) -> tuple[Floats, ...]:
+        return self.by_branch, self.distance, self.lining, self.attention
+
+    def rows(self, tiles: Ints, images: list[TileCount]) -> Self:
+        if not len(self.distance):  # an image whose every tile is spoiled still needs rows for them
+            return type(self)(images, *(np.zeros((len(tiles), *array.shape[1:])) for array in self._arrays))
+        return type(self)(images, *(array[tiles] for array in self._arrays))
+
+    def set_rows(self, tiles: Ints, values: Self) -> None:
+        for array, new in zip(self._arrays, values._arrays, strict=True):
+            array[tiles] = new
 
     def by_image(self) -> list[Self]:
         ends = np.cumsum([image.usable for image in self.images])[:-1]
-        parts = (
-            np.split(array, ends) for array in (self.by_branch, self.distance, self.lining, self.attention)
-        )
+        parts = (np.split(array, ends) for array in self._arrays)
         return [type(self)([image], *arrays) for image, *arrays in zip(self.images, *parts, strict=True)]
 
     def of_one_slide(self) -> Self:
@@ -74,9 +82,10 @@ class TrainingTissue(Struct, frozen=True):
 
     def distance(self, features: Floats) -> Floats:
         """The log of the squared Mahalanobis distance per feature: about 0 for a typical tile."""
-        standard = (features - self.centre) / self.scale
+        standard = features - self.centre
+        standard /= self.scale
         along = (standard @ self.axes) ** 2
-        rest = np.maximum((standard**2).sum(axis=1) - along.sum(axis=1), 0)
+        rest = np.maximum(np.einsum("ij,ij->i", standard, standard) - along.sum(axis=1), 0)
         return np.log(
             ((along / self.variances).sum(axis=1) + rest / self.rest_variance) / len(self.centre) + 1e-6
         )
@@ -91,16 +100,23 @@ class TileModel(Struct, frozen=True):
 
     def evidence(self, features: Sequence[Floats], images: list[TileCount]) -> Evidence:
         """`features` holds tiles x features for each branch."""
+        # A block stays in the processor's cache from one step to the next.
+        blocks = [
+            self._of_block([own[start : start + _BLOCK] for own in features])
+            for start in range(0, max(len(features[0]), 1), _BLOCK)
+        ]
+        return replace(Evidence.joined(blocks), images=images)
+
+    def _of_block(self, features: Sequence[Floats]) -> Evidence:
         used, count = self.used or range(len(self.heads)), len(features[0])
-        if not count:
-            return Evidence(
-                images, np.empty((0, len(used), len(self.heads[0].layers[-1][1]))), *[np.empty(0)] * 3
-            )
+        if not features[0].size:  # no tile, or none that could be read
+            classes = len(self.heads[0].layers[-1][1])
+            return Evidence([], np.zeros((count, len(used), classes)), *np.zeros((3, count)))
         by_branch = np.stack([softmax(self.heads[at].logits(features[at])) for at in used], axis=1)
         lining = softmax(self.lining.logits(features[0]))[:, 1] if self.lining else np.ones(count)
         attention = [own.log_weights(features[at]) for at in used if (own := self.attention[at])]
         return Evidence(
-            images,
+            [],
             by_branch,
             self.tissue.distance(features[0]),
             lining,

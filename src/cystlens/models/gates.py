@@ -1,5 +1,7 @@
 """Reasons to refer a case whatever its score: the tissue is unfamiliar, scarce or spoiled."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec import Struct
 
@@ -7,6 +9,7 @@ from cystlens.arrays import Floats
 from cystlens.models.evidence import Evidence
 
 MAX_SPOILED_SHARE = 0.5
+NO_TISSUE = "No tissue: none was found in the images."
 POOR_QUALITY = "Poor quality: most of the tissue is blurred, dark, faded, folded or covered."
 REASONS = (
     "Unfamiliar tissue: it is unlike what the model was trained on.",
@@ -14,6 +17,10 @@ REASONS = (
     POOR_QUALITY,
     "Too little lining: the model found too little of it to judge.",
 )
+
+
+# What an image showed, or the reason why the model cannot judge it.
+Finding = Evidence | str
 
 
 class Gates(Struct, frozen=True):
@@ -44,3 +51,12 @@ def lining_tiles(evidence: Evidence) -> int:
 def spoiled_share(evidence: Evidence) -> float:
     spoiled = sum(image.spoiled for image in evidence.images)
     return spoiled / max(spoiled + len(evidence.distance), 1)
+
+
+def obstacles(findings: Sequence[Finding]) -> list[str]:
+    """Why a case with these images cannot be called, whatever its score."""
+    reasons = list(dict.fromkeys(finding for finding in findings if isinstance(finding, str)))
+    counts = [count for finding in findings if isinstance(finding, Evidence) for count in finding.images]
+    if counts and not any(count.usable for count in counts):
+        reasons.append(POOR_QUALITY if any(count.spoiled for count in counts) else NO_TISSUE)
+    return reasons

@@ -16,6 +16,7 @@ from cystlens.models.rules import CaseRule, ShareRule
 from cystlens.models.target import Target
 
 HIGH_RISK, LOW_RISK = "high risk", "low risk"
+AMBIGUOUS = "Ambiguous"
 
 
 def _nothing() -> Floats:
@@ -72,10 +73,16 @@ class CaseModel(Struct, frozen=True):
             np.array([0, self.risk.log_risk(with_image_score(covariates, scores))]) if self.risk else scores
         )
 
-    def read(self, evidence: Evidence | None, covariates: Values) -> Reading:
+    def numbers(self, evidence: Evidence | None, covariates: Values) -> tuple[Floats, Floats]:
+        """The scores, and the excess at each gate."""
         evidence = evidence.of_one_slide() if evidence and self.one_slide else evidence
-        scores = self.scores(evidence, covariates)
         excess = self.gates.excess(evidence) if self.gates and evidence else np.full(len(REASONS), -1.0)
+        return self.scores(evidence, covariates), excess
+
+    def read(self, evidence: Evidence | None, covariates: Values) -> Reading:
+        return self.reading(*self.numbers(evidence, covariates))
+
+    def reading(self, scores: Floats, excess: Floats) -> Reading:
         if self.risk and not self.calibration:
             log_risk = float(scores[1])
             return Reading(
@@ -128,7 +135,7 @@ def _doubts(reading: Reading, target: Target, top: str) -> list[str]:
     rivals = [at for at in np.flatnonzero(kept).tolist() if target.classes[at] != top]
     names = " and ".join(target.classes[at] for at in rivals)
     if rivals and (reading.references[rivals] < patients_needed(target.error)).all():
-        return [f"Ambiguous: the model learned from too few patients with {names} to rule that out."]
+        return [f"{AMBIGUOUS}: the model learned from too few patients with {names} to rule that out."]
     if rivals:
-        return [f"Ambiguous: it leans to {top}, but {names} cannot be ruled out."]
-    return [] if kept.any() else [f"Ambiguous: it leans to {top}, but is typical of no class."]
+        return [f"{AMBIGUOUS}: it leans to {top}, but {names} cannot be ruled out."]
+    return [] if kept.any() else [f"{AMBIGUOUS}: it leans to {top}, but is typical of no class."]

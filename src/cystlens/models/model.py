@@ -1,33 +1,27 @@
-"""A trained model, and its file: a zip of JSON, NumPy arrays and ONNX graphs, with nothing that can run."""
+"""A trained model, and what it makes of features and findings."""
 
-import io
-import zipfile
-import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from functools import cache, cached_property
 from typing import Any
 
-import msgspec
-import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
-from cystlens.encoders.extraction import Encoding, Extractor, ImageFeatures
-from cystlens.encoders.runtime import Graph, Runner
+from cystlens.arrays import Floats
+from cystlens.encoders.extraction import Encoding, Extractor
+from cystlens.encoders.runtime import Graph, Runner, has_bfloat16
 from cystlens.encoders.stored import FeatureKind, StoredFeatures
-from cystlens.errors import InputError, UsageError
-from cystlens.files import key_of, written_aside
 from cystlens.models.evidence import Evidence, TileCount, TileModel
-from cystlens.models.judging import CaseModel, verdict_on
+from cystlens.models.gates import Finding, obstacles
+from cystlens.models.judging import CaseModel, Verdict, verdict_on
 from cystlens.models.recipe import Recipe
+from cystlens.models.risk import Values
 from cystlens.models.scale import wrong_scale
 from cystlens.models.target import Target
-from cystlens.networks.settings import EncoderRecord
+from cystlens.networks.settings import EncoderRecord, Precision
 
 FORMAT = 1
-MAX_UNPACKED_BYTES = 4_000_000_000
-_MAX_JSON_BYTES = 200_000_000
-_INDEX = "model.json"
 
 
 class Validated(Struct, frozen=True, kw_only=True):
@@ -52,6 +46,9 @@ class Contents(Struct, frozen=True, kw_only=True):
     case: CaseModel
     encoders: list[EncoderRecord] = []  # one for each branch
     graphs: list[str] = []  # the name of each branch's graph in the file
+    precisions: list[
+        Precision
+    ] = []  # in which each branch's features were computed, unless in its graph's own
     stored: FeatureKind | None = None  # for a model of features that another tool made
     # Of the training images, sorted, so that `evaluate` can recognise them.
     digests: list[str]
@@ -67,11 +64,35 @@ class Model:
     @cached_property
     def _encodings(self) -> list[Encoding]:
         """For each branch. Those that see tiles in the same way have equal ones."""
-        runners = {graph: Runner(graph) for graph in self.graphs}
+        learned_in = self.contents.precisions or [graph.precision for graph in self.graphs]
+        runners = cache(lambda graph, precision: Runner(graph, _nearest_here(precision)))
         return [
-            Encoding(runners[graph], b.select_regions)
-            for graph, b in zip(self.graphs, self.contents.recipe.branch, strict=False)
+            Encoding(runners(graph, precision), branch.select_regions)
+            for graph, precision, branch in zip(
+                self.graphs, learned_in, self.contents.recipe.branch, strict=False
+            )
         ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another computer chooses its own precision."""
+        return Model, (self.contents, self.graphs, self.id)
+
+    @property
+    def precisions(self) -> list[Precision]:
+        """Of each branch, on this computer."""
+        return [own.runner.precision for own in self._encodings]
+
+    @property
+    def precision_note(self) -> str:
+        changed = dict(
+            pair
+            for pair in zip(self.contents.precisions, self.precisions, strict=False)
+            if pair[0] != pair[1]
+        )
+        return " ".join(
+            f"The model learned from features in {learned}, and ran here in {used}. Training checked that they agree."
+            for learned, used in changed.items()
+        )
 
     @cached_property
     def extractor(self) -> Extractor:
@@ -82,118 +103,28 @@ class Model:
             else Extractor(recipe.tiles, list(dict.fromkeys(self._encodings)))
         )
 
-    def evidence(self, found: ImageFeatures, is_slide: bool) -> Evidence:
-        assert self.contents.tiles
-        positions = [self.extractor.encodings.index(own) for own in self._encodings] or [0] * len(
-            self.contents.tiles.heads
-        )
-        return self.contents.tiles.evidence(
-            [found.features[at][:, 0] for at in positions], [TileCount.of(found.layout, is_slide)]
-        )
+    def evidence(self, features: Sequence[Floats], images: list[TileCount]) -> Evidence:
+        """`features` are the extractor's."""
+        tiles = self.contents.tiles
+        assert tiles
+        positions = [self.extractor.encodings.index(own) for own in self._encodings] or [0] * len(tiles.heads)
+        return tiles.evidence([features[at][:, 0] for at in positions], images)
+
+    def verdict(self, findings: Sequence[Finding], covariates: Values) -> Verdict:
+        parts, reasons = [one for one in findings if isinstance(one, Evidence)], obstacles(findings)
+        evidence = Evidence.joined(parts) if parts else None
+        if self.contents.tiles and not (evidence and len(evidence.distance)):
+            return Verdict(status="refer", reason=" ".join(reasons))
+        verdict = verdict_on(self.contents.case.read(evidence, covariates), self.contents.target)
+        if not reasons:
+            return verdict
+        # An image that was not examined may be the one that shows the lesion.
+        return replace(verdict, status="refer", call="", reason=" ".join([*reasons, verdict.reason]).strip())
 
     def unfit_scale(self, mpp: float | None, is_slide: bool) -> str | None:
         return None if self.contents.stored else wrong_scale(self.contents.recipe.tiles, mpp, is_slide)
 
 
-class _Format(Struct):
-    format: int
-
-
-def load_for_images(path: Path) -> Model:
-    if (model := load_model(path)).contents.stored:
-        raise UsageError(
-            f"{path} learned from another tool's features, so it cannot read images. Use 'cystlens evaluate'."
-        )
-    return model
-
-
-def save_model(path: Path, contents: Contents, graphs: list[Graph]) -> None:
-    with written_aside(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-
-        def store(array: Any) -> object:
-            if isinstance(array, np.generic):
-                return array.item()
-            name = f"arrays/{len(archive.filelist)}.npy"
-            # A bare ZipInfo has a fixed date, so the same model gives the same bytes.
-            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as entry:
-                np.save(entry, array, allow_pickle=False)
-            return name
-
-        names = [f"encoder-{graphs.index(graph)}.onnx" for graph in graphs]
-        index = msgspec.json.format(
-            msgspec.json.encode(msgspec.structs.replace(contents, graphs=names), enc_hook=store)
-        )
-        archive.writestr(zipfile.ZipInfo(_INDEX), index)
-        for name, graph in dict(zip(names, graphs, strict=True)).items():
-            archive.writestr(zipfile.ZipInfo(name), graph.onnx)
-
-
-def load_model(path: Path) -> Model:
-    path = path / "model.cystlens" if path.is_dir() else path
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise InputError(
-            f"Cannot open the model {path}: {error.strerror}. Check the name and your access."
-        ) from error
-    try:
-        with file, zipfile.ZipFile(file) as archive:
-            model = _unpacked(archive, path)
-        _try_out(model.contents)
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-        EOFError,
-        ValueError,
-        LookupError,
-        TypeError,
-        RuntimeError,
-        MemoryError,
-        msgspec.DecodeError,
-    ) as error:
-        raise InputError(
-            f"Cannot use {path}: it is damaged, or is not a cystlens model. Copy it again from its source."
-        ) from error
-    return model
-
-
-def _unpacked(archive: zipfile.ZipFile, path: Path) -> Model:
-    entries = archive.infolist()
-    if (
-        sum(entry.file_size for entry in entries) > MAX_UNPACKED_BYTES
-        or archive.getinfo(_INDEX).file_size > _MAX_JSON_BYTES
-    ):
-        raise InputError(
-            f"Cannot use {path}: it unpacks to more than the limit of {MAX_UNPACKED_BYTES // 10**9} GB, "
-            f"or {_MAX_JSON_BYTES // 10**6} MB for its index. Ask for the file that 'cystlens train' wrote."
-        )
-    index = archive.read(_INDEX)
-    if (found := msgspec.json.decode(index, type=_Format).format) > FORMAT:
-        raise InputError(f"Cannot use {path}: it has the newer model format {found}. Upgrade cystlens.")
-    unread = {entry.filename for entry in entries}
-
-    def fetch(_: type, name: Any) -> object:
-        unread.remove(name)  # once each, or a small file could name one array without end
-        return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
-
-    contents = msgspec.json.decode(index, type=Contents, dec_hook=fetch)
-    if len(contents.graphs) != (len(contents.recipe.branch) if contents.tiles and not contents.stored else 0):
-        raise ValueError("a branch has no graph")
-    distinct = {name: Graph(archive.read(name)) for name in set(contents.graphs)}
-    graphs = [distinct[name] for name in contents.graphs]
-    # ONNX lets a tensor lie in another file, under this key.
-    if any(b"location" in graph.onnx for graph in distinct.values()):
-        raise InputError(f"Cannot use {path}: its graph refers to files outside it. Do not trust its source.")
-    return Model(contents, graphs, key_of([(entry.filename, entry.CRC) for entry in entries])[:12])
-
-
-def _try_out(contents: Contents) -> None:
-    """Arrays that do not fit together fail here, and not in the middle of someone's case."""
-    evidence = None
-    if contents.tiles:
-        features = [np.zeros((1, len(head.layers[0][0])), np.float32) for head in contents.tiles.heads]
-        evidence = contents.tiles.evidence(features, [TileCount(1, 0, 1, False)])
-    if not (contents.case.risk or contents.case.calibration):
-        raise ValueError("the model has no last stage")
-    verdict_on(contents.case.read(evidence, {}), contents.target)
+def _nearest_here(precision: Precision) -> Precision | None:
+    """A model runs on the CPU, from its graph. None is the graph's own precision."""
+    return precision if precision == "bfloat16" and has_bfloat16() else None

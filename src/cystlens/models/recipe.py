@@ -49,6 +49,10 @@ class Branch(Settings, frozen=True):
     network: NetworkTraining | None = None
     dense: DenseHead | None = None
 
+    @property
+    def view(self) -> object:
+        return self.encoder, self.input, self.select_regions, self.views
+
 
 class CaseSettings(Settings, frozen=True):
     rule: Literal["mean", "top-k", "attention", "share", "histogram"] = "mean"
@@ -91,6 +95,15 @@ class Recipe(Settings, frozen=True):
             )
             for b in self.branch
         }
+
+    @property
+    def frozen_encodings(self) -> list[Branch]:
+        """One branch for each way in which frozen encoders see the tiles. The others share its features."""
+        return list({branch.view: branch for branch in self.branch if not branch.network}.values())
+
+    @property
+    def trains_network(self) -> bool:
+        return any(branch.network for branch in self.branch)
 
     @property
     def uses_torch(self) -> bool:

@@ -1,6 +1,7 @@
 """Networks that take tiles as bytes, so that their preprocessing travels with their weights."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from itertools import pairwise
 
 import timm
@@ -68,7 +69,7 @@ class Encoder(nn.Module):
         if self.pooling == "flat":
             return maps[0].flatten(1)
         pooled = []
-        for stage in maps:
+        for stage in (stage.float() for stage in maps):  # squares overflow in half precision
             pooled.append(mean := stage.mean((2, 3)))
             if self.pooling == "stages":
                 pooled.append(((stage * stage).mean((2, 3)) - mean * mean).clamp(min=1e-8).sqrt())
@@ -121,3 +122,8 @@ def measured(record: EncoderRecord) -> EncoderRecord:
     with FlopCounterMode(display=False) as counter:
         features = encoder.feature_count(record.size)
     return replace(record, features=features, giga_macs=counter.get_total_flops() / 2e9)
+
+
+def exact_convolutions() -> AbstractContextManager[None]:
+    """Without the shortened mantissa that recent GPUs otherwise use for float32."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from cystlens.settings import Count, Positive, Settings, Share
 
 Colour = tuple[float, float, float]
+Precision = Literal["int8", "bfloat16", "float16", "float32"]
 
 
 class EncoderRecord(Struct, frozen=True, kw_only=True):

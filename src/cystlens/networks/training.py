@@ -1,9 +1,10 @@
-"""The one training loop: seeded, streamed, checkpointed, and on a GPU where there is one."""
+"""The one training loop: seeded, streamed, checkpointed, in half precision where the device has it."""
 
 import math
 import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,18 +18,12 @@ from torch import Tensor, nn
 from cystlens.arrays import Floats, Ints
 from cystlens.errors import InputError
 from cystlens.files import written_aside
-from cystlens.networks.architectures import Classifier, Encoder
+from cystlens.networks.architectures import Classifier, Encoder, exact_convolutions
 from cystlens.networks.settings import EncoderRecord, Epoch, NetworkTraining, Training, learning_rates
 
 CHECKPOINT_SECONDS = 30.0
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # A larger batch is reached by accumulating gradients.
-_VALUES_AT_ONCE = (64 if DEVICE.type == "cuda" else 16) * 224 * 224 * 3
-_BFLOAT16 = (
-    torch.cuda.is_bf16_supported(including_emulation=False)
-    if DEVICE.type == "cuda"
-    else any(torch.cpu.get_capabilities().get(unit) for unit in ("avx512_bf16", "amx_bf16"))
-)
+_VALUES_AT_ONCE = {"cuda": 64 * 224 * 224 * 3, "cpu": 16 * 224 * 224 * 3}
 
 
 class Examples(Protocol):
@@ -46,10 +41,12 @@ def new_head(features: int, classes: int, training: Training, seed: int) -> Clas
     return Classifier(None, features, classes, training)
 
 
-def new_network(record: EncoderRecord, side: int, classes: int, training: Training, seed: int) -> Classifier:
+def new_network(
+    record: EncoderRecord, side: int, classes: int, training: Training, seed: int, device: str
+) -> Classifier:
     torch.manual_seed(seed)
     encoder = Encoder(record, side)
-    return Classifier(encoder, encoder.feature_count(side), classes, training)
+    return Classifier(encoder, encoder.feature_count(side), classes, training).to(device)
 
 
 def fit(
@@ -65,10 +62,9 @@ def fit(
     """Train in place, going on from `checkpoint` if it exists. `held_out` is only watched, for the curves."""
     if isinstance(training, NetworkTraining) and training.z_score:
         _set_colour_statistics(network, examples, seed)
-    network.to(DEVICE)
-    optimizer = _optimizer(network, training)
+    optimizer, scaler = _optimizer(network, training), _scaler(network)
     counts = np.bincount(examples.labels)
-    class_weights = _tensor((counts.sum() / len(counts) / np.maximum(counts, 1)).astype(np.float32))
+    class_weights = _tensor((counts.sum() / len(counts) / np.maximum(counts, 1)).astype(np.float32), network)
     history, step, totals = _resume(checkpoint, network, optimizer)
     advance(len(history) * len(examples.labels) + int(totals[2]))
     saved = time.monotonic()
@@ -79,7 +75,7 @@ def fit(
         network.train().encoder.requires_grad_(rates[1] > 0)
         batches = examples.batches(training.batch, np.random.default_rng([seed, epoch]))
         for inputs, labels in islice(batches, step, None):
-            totals += _step(network, optimizer, inputs, labels, class_weights)
+            totals += _step(network, optimizer, scaler, inputs, labels, class_weights)
             step += 1
             advance(len(labels))
             if time.monotonic() - saved > CHECKPOINT_SECONDS:
@@ -104,24 +100,36 @@ def fit(
 def predict(network: nn.Module, batches: Iterable[NDArray[Any]]) -> Floats:
     """Outputs in float32, as the exported graph will compute them."""
     network.eval()
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+    with torch.no_grad(), exact_convolutions():
         return np.concatenate(
-            [network(_tensor(part)).cpu().numpy() for batch in batches for part in _parts(batch)]
+            [
+                network(_tensor(part, network)).cpu().numpy()
+                for batch in batches
+                for part in _parts(batch, network)
+            ]
         )
 
 
 def seconds_per_example(network: Classifier, example: NDArray[Any], training: Training) -> float:
     """The cost of one example in an average epoch, measured by spoiling this network with a few steps."""
-    network.to(DEVICE).train()
-    optimizer = _optimizer(network, training)
-    inputs = np.repeat(example[None], min(training.batch, max(2, _VALUES_AT_ONCE // example.size)), axis=0)
+    network.train()
+    optimizer, scaler = _optimizer(network, training), _scaler(network)
+    at_once = max(2, _VALUES_AT_ONCE[_device(network)] // example.size)
+    inputs = np.repeat(example[None], min(training.batch, at_once), axis=0)
     seconds = {}
     learning = [learning_rates(training, epoch)[1] > 0 for epoch in range(training.epochs)]
     for encoder_learns in set(learning):
         network.encoder.requires_grad_(encoder_learns)
         for _ in range(3):  # the last is warm
             start = time.perf_counter()
-            _step(network, optimizer, inputs, np.zeros(len(inputs), np.int64), torch.ones(1, device=DEVICE))
+            _step(
+                network,
+                optimizer,
+                scaler,
+                inputs,
+                np.zeros(len(inputs), np.int64),
+                torch.ones(1, device=_device(network)),
+            )
             seconds[encoder_learns] = (time.perf_counter() - start) / len(inputs)
     return float(np.mean([seconds[learns] for learns in learning]))
 
@@ -136,21 +144,24 @@ def _optimizer(network: Classifier, training: Training) -> torch.optim.Optimizer
 def _step(
     network: Classifier,
     optimizer: torch.optim.Optimizer,
+    scaler: torch.GradScaler,
     inputs: NDArray[Any],
     labels: Ints,
     class_weights: Tensor,
 ) -> Floats:
     """One update. Returns the summed loss, the number right and the number seen."""
     totals = np.zeros(3)
-    parts = _parts(inputs)
+    parts, device = _parts(inputs, network), _device(network)
+    half = _half_precision(device) if inputs.ndim > 2 else None  # dense layers alone gain nothing from it
     optimizer.zero_grad()
-    for part, truth in zip(parts, _tensor(labels).long().tensor_split(len(parts)), strict=True):
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=_BFLOAT16 and inputs.ndim > 2):
-            logits = network(_tensor(part))
+    for part, truth in zip(parts, _tensor(labels, network).long().tensor_split(len(parts)), strict=True):
+        with torch.autocast(device, half, enabled=half is not None):
+            logits = network(_tensor(part, network))
         losses = nn.functional.cross_entropy(logits.float(), truth, reduction="none")
-        ((losses * class_weights[truth]).sum() / len(labels)).backward()
+        scaler.scale((losses * class_weights[truth]).sum() / len(labels)).backward()
         totals += (losses.sum().item(), (logits.argmax(1) == truth).sum().item(), len(truth))
-    optimizer.step()
+    scaler.step(optimizer)
+    scaler.update()
     return totals
 
 
@@ -174,7 +185,7 @@ def _resume(
     checkpoint: Path, network: Classifier, optimizer: torch.optim.Optimizer
 ) -> tuple[list[Epoch], int, Floats]:
     try:
-        weights, moments, history, step, totals = torch.load(checkpoint, DEVICE, weights_only=True)
+        weights, moments, history, step, totals = torch.load(checkpoint, _device(network), weights_only=True)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):  # none yet, or damaged: start afresh
         return [], 0, np.zeros(3)
     network.load_state_dict(weights)
@@ -182,10 +193,28 @@ def _resume(
     return msgspec.convert(history, list[Epoch]), step, np.array(totals)
 
 
-def _parts(batch: NDArray[Any]) -> list[NDArray[Any]]:
+def _parts(batch: NDArray[Any], network: nn.Module) -> list[NDArray[Any]]:
+    count = math.ceil(batch.size / _VALUES_AT_ONCE[_device(network)])
     # Batch normalisation needs two examples in every part.
-    return np.array_split(batch, max(1, min(math.ceil(batch.size / _VALUES_AT_ONCE), len(batch) // 2)))
+    return np.array_split(batch, max(1, min(count, len(batch) // 2)))
 
 
-def _tensor(array: NDArray[Any]) -> Tensor:
-    return torch.from_numpy(array).to(DEVICE)
+def _device(network: nn.Module) -> str:
+    return next(network.parameters()).device.type
+
+
+def _tensor(array: NDArray[Any], network: nn.Module) -> Tensor:
+    return torch.from_numpy(array).to(_device(network))
+
+
+@cache
+def _half_precision(device: str) -> torch.dtype | None:
+    if device == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    units = torch.cpu.get_capabilities()
+    return torch.bfloat16 if units.get("avx512_bf16") or units.get("amx_bf16") else None
+
+
+def _scaler(network: nn.Module) -> torch.GradScaler:
+    """Small gradients vanish in float16, though not in bfloat16."""
+    return torch.GradScaler(_device(network), enabled=_half_precision(_device(network)) == torch.float16)

@@ -6,8 +6,8 @@ from datetime import date
 from cystlens.evaluation.intervals import Estimate
 from cystlens.models.judging import Verdict
 from cystlens.models.model import Model
+from cystlens.reports.glimpses import Glimpse, strongest_fields
 from cystlens.reports.pages import templates
-from cystlens.reports.pictures import Glimpse, strongest_fields
 
 
 def heat_classes(model: Model, verdict: Verdict) -> tuple[int, ...]:
@@ -29,6 +29,7 @@ def case_page(
     glimpses: Sequence[Glimpse],
     covariates: Mapping[str, object],
     model: Model,
+    precision_note: str,
     also: tuple[Verdict, Model] | None = None,
 ) -> str:
     """`also` is a recurrence model's verdict on the same case."""
@@ -41,6 +42,7 @@ def case_page(
             synthetic=contents.synthetic,
             verdict=verdict,
             also=also,
+            precision_note=precision_note,
             glimpses=glimpses,
             covariates=covariates,
             model=model,

@@ -1,6 +1,7 @@
 """Tile features as HDF5, with the names that CLAM, TRIDENT and STAMP look for."""
 
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -10,7 +11,9 @@ from cystlens.files import written_aside
 from cystlens.tiles.grid import Tiling
 
 
-def write_features(path: Path, found: ImageFeatures, tiling: Tiling, encoder: str, key: str) -> None:
+def write_features(
+    path: Path, found: ImageFeatures, tiling: Tiling, encoder: str, precision: str, key: str
+) -> None:
     grid = found.layout.usable
     with written_aside(path) as scratch, scratch.open("w+b") as opened, h5py.File(opened, "w") as file:
         file["feats"] = features = file.create_dataset("features", data=found.features[0][:, 0])
@@ -19,14 +22,28 @@ def write_features(path: Path, found: ImageFeatures, tiling: Tiling, encoder: st
         coords.attrs.update(name=path.stem, patch_level=0, overlap=0)
         coords.attrs.update(patch_size=grid.tile_width, patch_size_level0=grid.tile_width)
         file.attrs.update(extractor=encoder, feat_type="tile", tile_size_px=tiling.size, cystlens_key=key)
+        file.attrs.update(precision=precision)
         if found.mpp:
             file.attrs.update(tile_size_um=grid.tile_width * found.mpp, level0_mpp=found.mpp)
 
 
 def features_key(path: Path) -> str | None:
     """What the file was made from, or None if it is absent or damaged. Another tool's file gives no text."""
+    attributes = _attributes(path)
+    return None if attributes is None else attributes.get("cystlens_key", "")
+
+
+def precision_in(folder: Path, encoder: str) -> str | None:
+    """Of the first file that `embed` wrote there with this encoder. Empty if it does not say, None without one."""
+    for attributes in filter(None, map(_attributes, folder.glob("*.h5"))):
+        if "cystlens_key" in attributes and attributes.get("extractor") == encoder:
+            return attributes.get("precision", "")
+    return None
+
+
+def _attributes(path: Path) -> dict[str, Any] | None:
     try:
         with path.open("rb") as opened, h5py.File(opened) as file:
-            return file.attrs.get("cystlens_key", "")
+            return dict(file.attrs)
     except (OSError, KeyError, RuntimeError):
         return None

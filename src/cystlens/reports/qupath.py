@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import shapely
 
-from cystlens.arrays import Floats
+from cystlens.arrays import Flags, Floats
 from cystlens.reports.pictures import HEAT, PALETTE, heat_colours, rgb
 from cystlens.slides.annotations.regions import Region
 from cystlens.tiles.grid import Grid
@@ -27,15 +27,17 @@ def annotation(region: Region, colour: str = PALETTE[2]) -> Feature:
 
 
 def heatmap_features(
-    grid: Grid, probabilities: Floats, classes: Sequence[str], heated: Sequence[int]
+    grid: Grid, probabilities: Floats, classes: Sequence[str], heated: Sequence[int], closely: Flags | None
 ) -> list[Feature]:
-    """A tile object for each tile, and one annotation of those that lean to the heated classes."""
+    """A tile object for each tile, and one annotation of the encoded ones that lean to the heated classes."""
     if not len(probabilities):
         return []
     heat, (x, y) = probabilities[:, heated].sum(axis=1), grid.corners.T
     boxes = shapely.box(x, y, x + grid.tile_width, y + grid.tile_height)
     rings = shapely.get_coordinates(boxes).astype(int).reshape(-1, 1, 5, 2).tolist()
-    names = [f"p_{name}" for name in classes]
+    closely = np.ones(len(heat), bool) if closely is None else closely
+    names = [*(f"p_{name}" for name in classes), "full_resolution"]
+    measurements = np.round(np.column_stack([probabilities.astype(float), closely]), 4).tolist()
     features: list[Feature] = [
         {
             "type": "Feature",
@@ -46,11 +48,9 @@ def heatmap_features(
                 "measurements": dict(zip(names, own, strict=True)),
             },
         }
-        for ring, colour, own in zip(
-            rings, heat_colours(heat).tolist(), np.round(probabilities.astype(float), 4).tolist(), strict=True
-        )
+        for ring, colour, own in zip(rings, heat_colours(heat).tolist(), measurements, strict=True)
     ]
-    if (heat > 0.5).any():
+    if (suggested := (heat > 0.5) & closely).any():
         label = f"Suggested {' or '.join(classes[at] for at in heated)}"
-        features.append(annotation(Region(label, shapely.union_all(boxes[heat > 0.5]).simplify(0)), HEAT[2]))
+        features.append(annotation(Region(label, shapely.union_all(boxes[suggested]).simplify(0)), HEAT[2]))
     return features

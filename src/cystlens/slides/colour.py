@@ -37,8 +37,7 @@ def to_rgb(samples: NDArray[Any], bits: int) -> Pixels:
 
 def refuse_unless_brightfield(overview: Pixels, path: Path) -> None:
     """Catch greyscale and fluorescence that were saved as ordinary RGB."""
-    step = max(1, max(overview.shape) // 256)
-    red, green, blue = np.moveaxis(overview[::step, ::step], 2, 0)
+    red, green, blue = _sampled_channels(overview)
     brightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     if (brightest - darkest).max() <= 1:
         # Blank glass is grey too, but has few shades.
@@ -51,11 +50,15 @@ def refuse_unless_brightfield(overview: Pixels, path: Path) -> None:
 
 def refuse_if_misread(overview: Pixels, path: Path) -> None:
     """Some converters mislabel YCbCr as RGB. White glass then reads as salmon, with green and blue at half."""
-    step = max(1, max(overview.shape) // 256)
-    red, green, blue = np.moveaxis(overview[::step, ::step].astype(np.int16), 2, 0)
+    red, green, blue = _sampled_channels(overview).astype(np.int16)
     salmon = (red > 200) & (np.abs(green - 128) <= 5) & (np.abs(blue - 128) <= 5)
     if salmon.mean() > 0.1 and np.mean((green > 190) & (green < 255)) < 0.005:
         raise InputError(
             f"Cannot use {path}: its glass is salmon, so the file mislabels its colour space. "
             "Export it again from the scanner, or convert it with another tool."
         )
+
+
+def _sampled_channels(overview: Pixels) -> Pixels:
+    step = max(1, max(overview.shape) // 256)
+    return np.moveaxis(overview[::step, ::step], 2, 0)

@@ -84,9 +84,13 @@ class Slide:
     def overview(self, downsample: float) -> Pixels:
         """The whole image, reduced, read a block at a time so that memory stays bounded."""
         width, height = max(1, round(self.width / downsample)), max(1, round(self.height / downsample))
-        pixels, damaged_share = self._mosaic(Box(0, 0, self.width, self.height), width, height, mend=True)
+        pixels, damaged_share = self.mended(Box(0, 0, self.width, self.height), width, height)
         self.refuse_if_damaged(damaged_share)
         return pixels
+
+    def mended(self, box: Box, width: int, height: int) -> tuple[Pixels, float]:
+        """The region, with damage made good from finer levels or else white, and the share that stayed white."""
+        return self._mosaic(box, width, height, mend=True)
 
     def refuse_if_damaged(self, share: float) -> None:
         if share > MAX_DAMAGED_SHARE:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cystlens.files import write_file
-from cystlens.parallel import CORES, ordered_map
+from cystlens.parallel import cores, ordered_map
 from cystlens.progress import bar
 from cystlens.synthetic.cysts import LININGS, MPP, draw_wall, write_pyramid
 
@@ -64,7 +64,7 @@ def draw_cohort(slides: Path, linings: Path) -> list[Patient]:
 
     patients = []
     with bar("Drawing synthetic slides", len(diagnoses), "slide") as progress:
-        for patient in ordered_map(draw, range(len(diagnoses)), CORES):
+        for patient in ordered_map(draw, range(len(diagnoses)), cores()):
             patients.append(patient)
             progress.update()
     return patients

@@ -25,6 +25,7 @@ _MOST_COVERED = {
 }
 _MOST_OF_LONE_TILE = 0.4
 _FOCUS_MPP = 1.0
+LARGE_TILES = 1000
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,21 @@ class Layout:
 
     @property
     def usable(self) -> Grid:
-        return Grid(self.grid.corners[self.faults == Fault.NONE], self.grid.tile_width, self.grid.tile_height)
+        return self.grid.of(self.faults == Fault.NONE)
+
+    @property
+    def candidates(self) -> Ints:
+        """The tiles in which the overview showed no fault, whatever their own pixels then did."""
+        return np.flatnonzero(self.faults <= Fault.FADED)
+
+    @property
+    def unscreened(self) -> "Layout":
+        return replace(self, faults=np.where(self.faults <= Fault.FADED, Fault.NONE, self.faults))
+
+    @property
+    def is_large(self) -> bool:
+        """Enough for two passes to save time."""
+        return len(self.candidates) > LARGE_TILES
 
     @property
     def spoiled_tissue(self) -> int:
@@ -65,7 +80,7 @@ def lay_out(slide: Slide, tissue: Tissue, tiling: Tiling) -> Layout:
     # Ink may hide tissue, so inked tiles are listed whether or not any shows.
     listed = has_tissue | (faults == Fault.INK)
     layout = Layout(
-        Grid(full.corners[listed], full.tile_width, full.tile_height),
+        full.of(listed),
         faults[listed],
         shares[listed],
         len(shares),

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from cystlens.arrays import Ints
+from cystlens.arrays import Flags, Ints
 from cystlens.errors import InputError
 from cystlens.settings import Count, Positive, Settings, Share
 from cystlens.slides.slide import Box, Slide
@@ -30,6 +30,9 @@ class Grid:
     corners: Ints  # x and y of each tile, at full resolution
     tile_width: int
     tile_height: int
+
+    def of(self, tiles: Ints | Flags) -> "Grid":
+        return Grid(self.corners[tiles], self.tile_width, self.tile_height)
 
     def box(self, index: int) -> Box:
         x, y = self.corners[index].tolist()

@@ -7,16 +7,18 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from cystlens.arrays import Floats, Ints, Pixels
+from cystlens.arrays import Flags, Floats, Ints, Pixels
 from cystlens.slides.slide import resized
 
 
 class Fault(IntEnum):
     NONE = 0
+    # A tile's own pixels show these.
     DAMAGED = 1
     BLURRED = 2
     DARK = 3
     FADED = 4
+    # The overview shows these.
     INK = 5
     FOLDED = 6
     BUBBLE = 7
@@ -63,14 +65,15 @@ def look_of(tile: Pixels, reduction: float, glass: Floats) -> Look:
     )
 
 
-def faults_of(looks: Floats, tissue_shares: Floats, has_scale: bool) -> Ints:
-    """For all of an image's tiles at once, since each is judged beside the others."""
+def faults_of(looks: Floats, tissue_shares: Floats, typical: Flags, has_scale: bool) -> Ints:
+    """For many of an image's tiles at once, since each is judged beside the `typical` ones."""
     sharpness, contrast, fill, brightness = looks.reshape(-1, len(Look._fields)).T
     # The darkest structure in a sliver of tissue says little about the stain.
     filled = tissue_shares >= 0.25
 
     def limit(values: Floats, share: float, bounds: tuple[float, float]) -> float:
-        usual = np.percentile(values[filled], 60) if filled.sum() >= _ENOUGH_TO_COMPARE else 0
+        others = values[filled & typical]
+        usual = np.percentile(others, 60) if len(others) >= _ENOUGH_TO_COMPARE else 0
         return float(np.clip(share * usual, *bounds))
 
     faults = np.zeros(len(sharpness), np.uint8)

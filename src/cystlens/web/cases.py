@@ -51,8 +51,8 @@ def add_case(workspace: Workspace, new: NewCase, paths: Sequence[Path]) -> int:
         raise InputError(f"{paths[0].name} holds {len(files)} images, and a case has 1 to {MAX_FILES:,}.")
     with workspace.db() as db:
         (case,) = db.execute(
-            "INSERT INTO cases (name, patient, folded, added, mpp, covariates, state) VALUES (?, ?, ?, ?, "
-            "?, ?, ?) RETURNING id",
+            "INSERT INTO cases (name, patient, folded, added, mpp, covariates, exhaustive, state) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
             (
                 new.name,
                 new.patient,
@@ -60,6 +60,7 @@ def add_case(workspace: Workspace, new: NewCase, paths: Sequence[Path]) -> int:
                 now(),
                 new.mpp,
                 json.dumps(new.covariates),
+                new.exhaustive,
                 "queued" if files else "uploading",
             ),
         ).fetchone()
@@ -81,15 +82,15 @@ def submit(workspace: Workspace, case: int, facts: CaseFacts | None) -> None:
         raise InputError(
             "The case has no images. Upload slides, or JPEG, PNG, TIFF, BMP, WebP or HEIC photos."
         )
-    given = {"mpp": found.mpp, "covariates": found.covariates} | (
+    given = {"mpp": found.mpp, "covariates": found.covariates, "exhaustive": found.exhaustive} | (
         facts.model_dump(exclude_unset=True) if facts else {}
     )
     with workspace.db() as db:
         _add_images(db, workspace, case, files)
         db.execute(
             "UPDATE cases SET state = 'queued', progress = 0, result = NULL, urgency = 2, mpp = ?, "
-            "covariates = ? WHERE id = ? AND state != 'running'",
-            (given["mpp"], json.dumps(given["covariates"]), case),
+            "covariates = ?, exhaustive = ? WHERE id = ? AND state != 'running'",
+            (given["mpp"], json.dumps(given["covariates"]), given["exhaustive"], case),
         )
 
 

@@ -59,7 +59,8 @@ MIGRATIONS = [
     );
     CREATE TABLE models (role TEXT PRIMARY KEY, id TEXT NOT NULL);
     CREATE TABLE accounts (name TEXT PRIMARY KEY, password_hash TEXT NOT NULL);
-    """
+    """,
+    "ALTER TABLE cases ADD COLUMN exhaustive INTEGER NOT NULL DEFAULT 0",
 ]
 
 

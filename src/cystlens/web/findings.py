@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from cystlens.arrays import Floats, Ints
-from cystlens.encoders.extraction import ImageFeatures
+from cystlens.arrays import Flags, Floats, Ints
 from cystlens.files import written_aside
+from cystlens.tiles.cutting import Layout
 from cystlens.tiles.grid import Grid
 
 
@@ -19,14 +19,16 @@ class Findings:
     faults: Ints
     # For the usable tiles alone. Without a model there are no probabilities.
     probabilities: Floats
-    features: Floats
+    features: Floats  # after two passes, the first one's sketches
+    closely: Flags | None = None  # the tiles that were encoded, unless all were
 
     @classmethod
-    def of(cls, found: ImageFeatures, probabilities: Floats) -> Self:
-        grid = found.layout.grid
-        size = np.array([grid.tile_width, grid.tile_height])
+    def of(
+        cls, layout: Layout, probabilities: Floats, features: Floats, closely: Flags | None = None
+    ) -> Self:
+        size = np.array([layout.grid.tile_width, layout.grid.tile_height])
         return cls(
-            grid.corners, size, found.layout.faults, probabilities, found.features[0][:, 0].astype(np.float16)
+            layout.grid.corners, size, layout.faults, probabilities, features.astype(np.float16), closely
         )
 
     @property
@@ -35,10 +37,17 @@ class Findings:
 
     def save(self, path: Path) -> None:
         with written_aside(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, **vars(self))
+            np.savez(file, **{name: array for name, array in vars(self).items() if array is not None})
 
     @classmethod
     def load(cls, path: Path, with_features: bool = False) -> Self:
         with np.load(path) as stored:
             features = stored["features"] if with_features else np.empty(0)
-            return cls(stored["corners"], stored["size"], stored["faults"], stored["probabilities"], features)
+            return cls(
+                stored["corners"],
+                stored["size"],
+                stored["faults"],
+                stored["probabilities"],
+                features,
+                stored.get("closely"),
+            )

@@ -24,6 +24,9 @@ class CaseFacts(Request):
     covariates: dict[Short, float | Short | None] = Field(
         default={}, max_length=200, description="For a recurrence model."
     )
+    exhaustive: bool = Field(
+        default=False, description="Encode every tile of a large slide, in place of two passes."
+    )
 
 
 class NewCase(CaseFacts):
@@ -62,6 +65,8 @@ class Result(Opinion):
     weighed: str = ""
     fields_for: list[EvidenceField] = []
     fields_against: list[EvidenceField] = []
+    tiles: int = Field(default=0, description="That the first pass covered.")
+    tiles_at_full_resolution: int = 0
     recurrence: Opinion | None = None
 
 
@@ -105,6 +110,7 @@ class ImageRow(BaseModel):
 class CaseDetail(CaseRow):
     mpp: float | None
     covariates: dict[str, float | str | None]
+    exhaustive: bool
     images: list[ImageRow]
     reviews: list[Review]
 

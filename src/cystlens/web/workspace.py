@@ -14,7 +14,8 @@ import platformdirs
 
 from cystlens.errors import InputError, UsageError
 from cystlens.files import PathLike, is_within, written_aside
-from cystlens.models.model import Model, load_for_images, load_model
+from cystlens.models.model import Model
+from cystlens.models.model_file import load_for_images, load_model
 from cystlens.web import database
 
 Role = Literal["diagnosis", "recurrence"]

@@ -4,23 +4,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
+from cystlens.arrays import Ints
 from cystlens.cohort.cases import Case, Cohort, Columns, Outcome, Problem
 from cystlens.cohort.labels import regroup
 from cystlens.cohort.outcomes import DAYS_PER_UNIT, unit_named
 from cystlens.cohort.reading import read_cohort
-from cystlens.encoders.survey import Survey
+from cystlens.encoders.survey import Source, Survey
 from cystlens.errors import InputError, UsageError, some_of, suggestion
 from cystlens.evaluation.duplicates import seen_before
 from cystlens.evaluation.summary import Summary
-from cystlens.models.evidence import Evidence
-from cystlens.models.fitting.validation import HeldOut, variants_of
+from cystlens.files import cache_folder
+from cystlens.models.evidence import Evidence, TileCount
+from cystlens.models.fitting.held_out import Judge
+from cystlens.models.fitting.marks import cohort_marks, tile_labels
+from cystlens.models.gates import Finding, obstacles
 from cystlens.models.model import Contents, Model
 from cystlens.reports.names import Names
 from cystlens.reports.run.record import Run
 from cystlens.slides.opening import checked_mpp
-from cystlens.workflows.examining import Finding, case_verdict, obstacles
+from cystlens.workers import Workers, workers_at
 from cystlens.workflows.intake import (
     audit_duplicates,
     encode_cohort,
@@ -32,51 +34,44 @@ from cystlens.workflows.intake import (
 from cystlens.workflows.options import CohortOptions, refuse_unknown
 
 
-def applied(
-    loaded: Model, source: Path, options: CohortOptions, pseudonyms: bool
-) -> tuple[Run, Mapping[Path, Survey]]:
+def applied(loaded: Model, source: Path, options: CohortOptions, pseudonyms: bool) -> tuple[Run, Judge]:
     refuse_unknown(options, CohortOptions)
     contents, target = loaded.contents, loaded.contents.target
     found = read_for(contents, source, options)
-    surveys = take_in(found, contents, options.get("skip_duplicates", False))
-    usable = [
-        i for i in found.images if not loaded.unfit_scale(surveys[i.path].mpp, surveys[i.path].is_slide)
-    ]
-    layouts = encode_cohort(found, usable, surveys, loaded.extractor) if surveys else {}
+    with workers_at(options.get("scheduler"), cache_folder()) as workers:
+        surveys = take_in(found, contents, options.get("skip_duplicates", False), workers)
+        refuse_if_stopped(found)
+        marks = cohort_marks(found, target)
+        refuse_if_stopped(found)
+        usable = [
+            i for i in found.images if not loaded.unfit_scale(surveys[i.path].mpp, surveys[i.path].is_slide)
+        ]
+        layouts = encode_cohort(found, usable, surveys, loaded.extractor, workers) if surveys else {}
+    if loaded.precision_note:
+        found.problems.append(Problem("note", loaded.precision_note))
     tell(found.problems)
-    held_out, unscored = [], {}
+    judge, held_out, unscored = Judge(target, loaded.extractor, surveys, layouts), [], {}
+    labels: dict[Path, Ints] = {}
     for case in found.cases:
         findings = findings_of(loaded, case, surveys)
         if obstacles(findings):
-            unscored[case.name] = case_verdict(loaded, findings, case.covariates)
-        else:
-            evidence = (
-                Evidence.joined([one for one in findings if isinstance(one, Evidence)]) if findings else None
-            )
-            held_out.append(
-                HeldOut(
-                    case,
-                    "external",
-                    contents.case.read(evidence, case.covariates),
-                    evidence,
-                    variants_of(contents.case, case, evidence),
-                )
-            )
+            unscored[case.name] = loaded.verdict(findings, case.covariates)
+            continue
+        parts, paths = [one for one in findings if isinstance(one, Evidence)], [i.path for i in case.images]
+        held_out.append(judge(contents.case, case, "external", Evidence.joined(parts) if parts else None))
+        taught = tile_labels(
+            case, [layouts[path].usable for path in paths], list(map(marks.get, paths)), target
+        )
+        labels |= {path: own for path, (own, _) in zip(paths, taught, strict=True)}
     if not held_out:
         reasons = (
             some_of(dict.fromkeys(verdict.reason for verdict in unscored.values()))
             or "It has no usable case."
         )
         raise InputError(f"Cannot score any case of {source}. {reasons}")
-    labels = {
-        image.path: np.full(
-            len(layouts[image.path].usable.corners), target.classes.index(image.label or one.case.label or "")
-        )
-        for one in held_out
-        for image in one.case.images
-    }
     run = Run(
         encoders=contents.encoders,
+        precisions=loaded.precisions,
         stored=contents.stored,
         cohort=found,
         recipe=contents.recipe,
@@ -88,7 +83,7 @@ def applied(
         synthetic=contents.synthetic or is_synthetic(surveys),
         unscored=unscored,
     )
-    return run, surveys
+    return run, judge
 
 
 def read_for(model: Contents, source: Path, options: CohortOptions) -> Cohort:
@@ -136,9 +131,11 @@ def read_for(model: Contents, source: Path, options: CohortOptions) -> Cohort:
     return cohort
 
 
-def take_in(cohort: Cohort, model: Contents, skip_duplicates: bool) -> Mapping[Path, Survey]:
+def take_in(
+    cohort: Cohort, model: Contents, skip_duplicates: bool, workers: Workers
+) -> Mapping[Path, Survey]:
     """Look at the images, and stop at any that are doubled or that the model was trained on."""
-    surveys = survey_cohort(cohort) if cohort.images else {}
+    surveys = survey_cohort(cohort, workers) if cohort.images else {}
     seen = seen_before(surveys, model.digests, model.fingerprints)
     if familiar := {
         case.patient for case in cohort.cases if any(image.path in seen for image in case.images)
@@ -162,7 +159,6 @@ def take_in(cohort: Cohort, model: Contents, skip_duplicates: bool) -> Mapping[P
             )
     if surveys:
         audit_duplicates(cohort, surveys, skip_duplicates)
-    refuse_if_stopped(cohort)
     return surveys
 
 
@@ -170,9 +166,9 @@ def findings_of(model: Model, case: Case, surveys: Mapping[Path, Survey]) -> lis
     findings: list[Finding] = []
     for image in case.images:
         survey = surveys[image.path]
-        reason = model.unfit_scale(survey.mpp, survey.is_slide)
-        findings.append(
-            reason
-            or model.evidence(model.extractor.cached(image.path, survey.digest, image.mpp), survey.is_slide)
-        )
+        if reason := model.unfit_scale(survey.mpp, survey.is_slide):
+            findings.append(reason)
+        else:
+            found = model.extractor.cached(Source(image.path, survey.digest, image.mpp))
+            findings.append(model.evidence(found.features, [TileCount.of(found.layout, survey.is_slide)]))
     return findings

@@ -6,10 +6,11 @@ from typing import Unpack
 from msgspec import Struct
 
 from cystlens.cohort.cases import Problem
-from cystlens.files import PathLike
+from cystlens.files import PathLike, cache_folder
 from cystlens.models.fitting.cost import rough_cost
-from cystlens.models.fitting.validation import tile_jobs
+from cystlens.models.fitting.jobs import tile_jobs
 from cystlens.slides.finding import find_images_or_features
+from cystlens.workers import workers_at
 from cystlens.workflows.options import TrainingOptions
 from cystlens.workflows.planning import make_plan
 
@@ -35,7 +36,10 @@ def check(cohort: PathLike, **options: Unpack[TrainingOptions]) -> Checked:
         and source.is_file()
         and find_images_or_features(source.parent)
     )
-    plan = make_plan(source, Path(given) if given else source.parent if beside else None, options)
+    with workers_at(options.get("scheduler"), cache_folder()) as workers:
+        plan = make_plan(
+            source, Path(given) if given else source.parent if beside else None, options, workers
+        )
     found = plan.cohort
     if not (given or beside or source.is_dir() or options.get("recurrence")):
         found.problems.append(

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cystlens.errors import UsageError, require_train_extra
+from cystlens.errors import UsageError, require_extra
 from cystlens.files import PathLike, write_file
 from cystlens.progress import say
 from cystlens.reports.tables import write_csv
 from cystlens.synthetic.cohort import draw_cohort, draw_new_slide
 from cystlens.workflows.diagnose import Diagnosis, diagnose
-from cystlens.workflows.train import Trained, train
+from cystlens.workflows.finishing import Trained
+from cystlens.workflows.train import train
 
 _NOTICE = "SYNTHETIC.txt"
 _OURS = (
@@ -35,7 +36,7 @@ class Demonstrated:
 def demo(*, out: PathLike = "cystlens-demo") -> Demonstrated:
     """Draw a synthetic cohort in `out`, train a diagnosis and a recurrence model, and apply both to a new slide."""
     out = Path(out)
-    require_train_extra("The demo")
+    require_extra("train", "The demo")
     if not (out / _NOTICE).exists() and any((out / name).exists() for name in _OURS):
         raise UsageError(f"{out} holds files that the demo would replace. Choose another --out.")
     write_file(

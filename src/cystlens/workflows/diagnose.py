@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec import Struct, structs
 
@@ -14,16 +12,16 @@ from cystlens.encoders.cache import Cache
 from cystlens.errors import InputError, UsageError, some_of
 from cystlens.files import PathLike, as_paths, distinct_file_names, key_of, write_file
 from cystlens.models.judging import Verdict
-from cystlens.models.model import Model, load_for_images
-from cystlens.parallel import map_images
+from cystlens.models.model import Model
+from cystlens.models.model_file import load_for_images
 from cystlens.progress import bar, say
-from cystlens.reports.case_page import case_page, heat_classes
+from cystlens.reports.case_page import heat_classes
 from cystlens.reports.names import Names
-from cystlens.reports.pictures import Glimpse
 from cystlens.reports.qupath import feature_collection, heatmap_features
 from cystlens.reports.tables import verdict_cells, verdict_header, write_csv
 from cystlens.slides.opening import checked_mpp
-from cystlens.workflows.examining import Finding, case_verdict, examine, with_weights
+from cystlens.workers import Workers, workers_at
+from cystlens.workflows.examining import Examination, Examiner
 from cystlens.workflows.folders import refuse_finished, staged, work_folder
 from cystlens.workflows.gathering import Gathered, cases_from_paths, cases_from_table
 
@@ -41,11 +39,6 @@ class Diagnosis:
     report: Path
 
 
-class _Seen(NamedTuple):
-    finding: Finding
-    glimpse: Glimpse
-
-
 class _Done(Struct):
     verdict: Verdict
     page: str
@@ -61,6 +54,8 @@ def diagnose(
     each: bool = False,
     patient: str | None = None,
     mpp: float | None = None,
+    exhaustive: bool = False,
+    scheduler: str | None = None,
     overwrite: bool = False,
     pseudonyms: bool = False,
 ) -> list[Diagnosis]:
@@ -68,6 +63,7 @@ def diagnose(
 
     Each file or folder in `paths` is a case; with `each`, so is each entry of a folder. With `cohort`, that
     table groups the images of the folder in `paths` into cases. A file that cannot be read fails only its case.
+    A large slide is examined in two passes, unless `exhaustive`. `scheduler` is the address of a Dask cluster.
     """
     out, names = Path(out), Names(pseudonyms)
     refuse_finished(out, overwrite)
@@ -77,7 +73,8 @@ def diagnose(
         raise UsageError(
             f"This model needs {some_of(target.columns.covariates)}. Give them in a table with --cohort."
         )
-    loaded.extractor.warm_up()
+    if not scheduler:
+        loaded.extractor.warm_up()
     if cohort:
         gathered = cases_from_table(Path(cohort), as_paths(paths), patient, checked_mpp(mpp), loaded.contents)
     else:
@@ -85,10 +82,9 @@ def diagnose(
     shown = [names.case(case.name) for case, _ in gathered]
     reports = [f"{name}.html" for name in distinct_file_names(shown)]
     rows, results = [], []
-    with staged(out) as stage:
-        for name, report, done in zip(
-            shown, reports, _diagnosed(loaded, gathered, names, Cache(work_folder(out))), strict=True
-        ):
+    with workers_at(scheduler) as workers, staged(out) as stage:
+        cases = _diagnosed(loaded, gathered, names, exhaustive, workers, Cache(work_folder(out)))
+        for name, report, done in zip(shown, reports, cases, strict=True):
             write_file(stage / report, done.page)
             for image, heatmap in done.heatmaps.items():
                 write_file(
@@ -101,29 +97,37 @@ def diagnose(
     return results
 
 
-def _diagnosed(model: Model, gathered: Gathered, names: Names, kept: Cache) -> Iterator[_Done]:
+def _diagnosed(
+    model: Model, gathered: Gathered, names: Names, exhaustive: bool, workers: Workers, kept: Cache
+) -> Iterator[_Done]:
     """Each case in turn. Those that an interrupted run finished are taken from `kept`."""
-    keys = [_key(model, case, names) for case, _ in gathered]
-    waiting = [kept.read(key, _Done) is None for key in keys]
-    images = [
-        image for (case, _), waits in zip(gathered, waiting, strict=True) if waits for image in case.images
-    ]
-    with bar("Diagnosing", len(images), "image") as progress:
+    examiner = Examiner(model, workers)
 
-        def look(image: Image) -> _Seen:
-            # Its features and overview are let go here, or a case of many slides would fill the memory.
-            whole = examine(model, image, names.file(image.path), progress.update)
-            return _Seen(whole.finding, whole.glimpse)
+    def conclude(entry: tuple[Case, str]) -> _Done:
+        case, fault = entry
+        key = key_of(_key(model, case, names), exhaustive)
+        if done := kept.read(key, _Done):
+            progress.update(len(case.images))
+            return done
+        wanted = [
+            Examination(image.path, image.mpp, names.file(image.path), exhaustive) for image in case.images
+        ]
+        try:
+            if fault:
+                raise InputError(fault)
+            images = examiner.examine(wanted, case.covariates, progress.update)
+        except InputError as error:
+            say(f"Failed: {error}")
+            return _reported(
+                examiner, case, Verdict(status="failed", reason=names.message(str(error))), [], names
+            )
+        kept.write(
+            key, done := _reported(examiner, case, examiner.verdict(images, case.covariates), images, names)
+        )
+        return done
 
-        examined = map_images(look, images)
-        for (case, fault), key, waits in zip(gathered, keys, waiting, strict=True):
-            if not waits and (done := kept.read(key, _Done)):
-                yield done
-                continue
-            done = _concluded(model, case, fault, list(islice(examined, len(case.images))), names)
-            if done.verdict.status != "failed":
-                kept.write(key, done)
-            yield done
+    with bar("Diagnosing", sum(len(case.images) for case, _ in gathered), "image") as progress:
+        yield from workers.each(conclude, gathered)
 
 
 def _key(model: Model, case: Case, names: Names) -> str:
@@ -145,28 +149,16 @@ def _key(model: Model, case: Case, names: Names) -> str:
     )
 
 
-def _concluded(
-    model: Model, case: Case, fault: str, results: Sequence[_Seen | InputError], names: Names
+def _reported(
+    examiner: Examiner, case: Case, verdict: Verdict, images: Sequence[Examination], names: Names
 ) -> _Done:
-    examined = [result for result in results if isinstance(result, _Seen)]
-    if errors := [
-        *filter(None, [fault]),
-        *(str(result) for result in results if isinstance(result, InputError)),
-    ]:
-        say("\n".join(f"Failed: {error}" for error in errors))
-        verdict, examined = Verdict(status="failed", reason=names.message(" ".join(errors))), []
-    else:
-        verdict = case_verdict(model, [one.finding for one in examined], case.covariates)
-    glimpses, classes, heated = (
-        with_weights(model, [one.finding for one in examined], [one.glimpse for one in examined]),
-        model.contents.target.classes,
-        heat_classes(model, verdict),
-    )
+    classes, heated = examiner.model.contents.target.classes, heat_classes(examiner.model, verdict)
+    glimpses = [image.glimpse for image in images if image.glimpse]
     heatmaps = {
-        name: feature_collection(heatmap_features(one.layout.usable, one.probabilities, classes, heated))
+        name: feature_collection(
+            heatmap_features(one.layout.usable, one.probabilities, classes, heated, one.closely)
+        )
         for name, one in zip(distinct_file_names(one.name for one in glimpses), glimpses, strict=True)
         if one.layout and len(one.probabilities) > 1
     }
-    return _Done(
-        verdict, case_page(names.case(case.name), verdict, glimpses, case.covariates, model), heatmaps
-    )
+    return _Done(verdict, examiner.page(names.case(case.name), verdict, images, case.covariates), heatmaps)

@@ -2,25 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from cystlens.encoders.choosing import encoder_record
 from cystlens.encoders.extraction import Encoding, Extractor
 from cystlens.encoders.graphs import pretrained_graph
+from cystlens.encoders.placement import Hardware, fastest_runner
 from cystlens.encoders.runtime import Runner
-from cystlens.encoders.survey import content_digest
+from cystlens.encoders.survey import Source, content_digest
 from cystlens.errors import InputError, UsageError
-from cystlens.files import PathLike, as_paths, distinct_file_names
+from cystlens.files import PathLike, as_paths, cache_folder, distinct_file_names
 from cystlens.models.recipe import load_recipe
-from cystlens.parallel import map_images
-from cystlens.progress import bar
-from cystlens.reports.features import features_key, write_features
+from cystlens.networks.settings import EncoderRecord
+from cystlens.progress import Advance
+from cystlens.reports.features import features_key, precision_in, write_features
 from cystlens.reports.names import Names
 from cystlens.slides.finding import find_images, one_per_slide, telling_names
 from cystlens.slides.opening import checked_mpp, open_slide
 from cystlens.tiles.grid import MAX_INPUT, Tiling
+from cystlens.workers import workers_at
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,44 @@ class Embedded:
     image: Path
     features: Path | None  # the HDF5 file
     error: str | None = None
+
+
+class _Job(NamedTuple):
+    path: Path
+    file: Path
+
+
+@dataclass(frozen=True)
+class _Writer:
+    runner: Runner
+    encoder: str
+    tiling: Tiling
+    mpp: float | None
+    needs_scale: bool
+    overwrite: bool
+
+    def __call__(self, job: _Job, advance: Advance) -> None:
+        (image, file), mpp = job, self.mpp
+        with open_slide(image, mpp) as slide:
+            own_pixels = not (slide.mpp or slide.is_slide or self.needs_scale)
+        extractor = Extractor(
+            replace(self.tiling, mpp=None) if own_pixels else self.tiling, [Encoding(self.runner)]
+        )
+        source = Source(image, content_digest(image), mpp)
+        key, before = extractor.key(source.digest, mpp), features_key(file)
+        if before == key:
+            return
+        if before is not None and not self.overwrite:
+            raise InputError(
+                f"{file} was made from another image or with other settings. Choose another --out, or "
+                "replace it with --overwrite."
+            )
+        found = extractor.cached(source, advance)
+        if not len(found.features[0]):
+            raise InputError(
+                f"No usable tissue was found in {image}. See what was found with 'cystlens inspect --out'."
+            )
+        write_features(file, found, self.tiling, self.encoder, self.runner.precision, key)
 
 
 def embed(
@@ -39,15 +81,19 @@ def embed(
     tile_size: int | None = None,
     tile_mpp: float | None = None,
     mpp: float | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    scheduler: str | None = None,
     overwrite: bool = False,
     pseudonyms: bool = False,
 ) -> list[Embedded]:
     """Write `<image>.h5` to `out` for each image, and for each image in a folder.
 
     Without options, the tiles and the encoder are the default recipe's. Files that are up to date are kept.
+    `scheduler` is the address of a Dask cluster that shares the images, `out` and the cache.
     """
     default, names, out, mpp = load_recipe("default"), Names(pseudonyms), Path(out), checked_mpp(mpp)
-    encoder = encoder or default.branch[0].encoder
+    hardware, encoder = Hardware(device, precision), encoder or default.branch[0].encoder
     record = encoder_record(encoder, tile_size, frozen=True, trusted=trust_remote_code)
     if tile_size is not None and not 0 < tile_size <= MAX_INPUT:
         raise UsageError(f"--tile-size must be from {record.least_size} to {MAX_INPUT} px.")
@@ -63,37 +109,34 @@ def embed(
     if not images:
         raise UsageError("There is nothing to embed. Name slides, photos, or folders that hold some.")
     stems = distinct_file_names(map(names.file, images) if pseudonyms else telling_names(images))
-    encodings = [Encoding(Runner(pretrained_graph(record, tiling.input)))]
-    names.write_key(out)
+    jobs, name = (
+        [_Job(image, out / f"{stem}.h5") for image, stem in zip(images, stems, strict=True)],
+        Path(encoder).name,
+    )
+    held = None if overwrite else precision_in(out, name)
+    with workers_at(scheduler, out, cache_folder()) as workers:
+        runner = workers.ask(partial(_runner_beside, held, out, record, tiling.input, hardware))
+        names.write_key(out)
+        errors = workers.map(_Writer(runner, name, tiling, mpp, bool(tile_mpp), overwrite), jobs, "Embedding")
+        return [
+            Embedded(image, None, str(error)) if error else Embedded(image, file)
+            for (image, file), error in zip(jobs, errors, strict=True)
+        ]
 
-    def write(job: tuple[Path, str]) -> Path:
-        image, file = job[0], out / f"{job[1]}.h5"
-        with open_slide(image, mpp) as slide:
-            own_pixels = not (slide.mpp or slide.is_slide or tile_mpp)
-        extractor, digest = (
-            Extractor(replace(tiling, mpp=None) if own_pixels else tiling, encodings),
-            content_digest(image),
-        )
-        key, before = extractor.key(digest, mpp), features_key(file)
-        if before == key:
-            progress.update(1)
-            return file
-        if before is not None and not overwrite:
-            raise InputError(
-                f"{file} was made from another image or with other settings. Choose another --out, or "
-                "replace it with --overwrite."
-            )
-        found = extractor.cached(image, digest, mpp, progress.update)
-        if not len(found.features[0]):
-            raise InputError(
-                f"No usable tissue was found in {image}. See what was found with 'cystlens inspect --out'."
-            )
-        write_features(file, found, tiling, Path(encoder).name, key)
-        return file
 
-    with bar("Embedding", len(images), "image") as progress:
-        results = list(map_images(write, zip(images, stems, strict=True)))
-    return [
-        Embedded(image, None, str(result)) if isinstance(result, InputError) else Embedded(image, result)
-        for image, result in zip(images, results, strict=True)
-    ]
+def _runner_beside(
+    held: str | None, out: Path, record: EncoderRecord, side: int, hardware: Hardware
+) -> Runner:
+    """A folder goes on in the precision that it began with. A file that names none has its graph's."""
+    if held is None:
+        return fastest_runner(record, side, hardware)
+    held = held or pretrained_graph(record, side).precision
+    try:
+        if hardware.precision not in ("auto", held):
+            raise UsageError(f"They must not be mixed with {hardware.precision}.")
+        return fastest_runner(record, side, Hardware(hardware.device, held))
+    except UsageError as error:
+        cause = str(error).partition(". ")[0].rstrip(".")
+        raise UsageError(
+            f"{out} holds features in {held}. {cause}. Choose another --out, or embed all again with --overwrite."
+        ) from error

@@ -1,98 +1,143 @@
-"""Apply a model to images, and to the case that they make up."""
+"""Apply a model to a case's images, as closely as its call needs."""
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace
 
-from cystlens.cohort.cases import Image
-from cystlens.encoders.choosing import encoder_record
-from cystlens.encoders.extraction import Advance, Encoding, Extractor, ImageFeatures
-from cystlens.encoders.graphs import pretrained_graph
-from cystlens.encoders.runtime import Runner
+from cystlens.arrays import Flags, Floats, Ints
+from cystlens.errors import InputError
+from cystlens.models.doubt import in_doubt
 from cystlens.models.evidence import Evidence
-from cystlens.models.gates import POOR_QUALITY
-from cystlens.models.judging import Verdict, verdict_on
+from cystlens.models.judging import Verdict
 from cystlens.models.model import Model
-from cystlens.models.recipe import load_recipe
+from cystlens.models.passes import Passes
 from cystlens.models.risk import Values
 from cystlens.models.rules import tile_weights
-from cystlens.reports.pictures import Glimpse, glimpse
+from cystlens.progress import Advance, in_full
+from cystlens.reports.case_page import case_page
+from cystlens.reports.glimpses import Glimpse, glimpse, with_tiles
+from cystlens.reports.pictures import tissue_overlay
 from cystlens.slides.opening import open_slide
 from cystlens.slides.slide import Slide
-from cystlens.tiles.tissue import Tissue, find_tissue
-
-NO_TISSUE = "No tissue: none was found in the images."
-
-# What an image showed, or the reason why the model cannot judge it.
-Finding = Evidence | str
+from cystlens.tiles.screening import Screening
+from cystlens.tiles.sketch import sketch_tiles
+from cystlens.tiles.tissue import find_tissue
+from cystlens.workers import Workers
 
 
-@dataclass(frozen=True)
-class Examined:
-    finding: Finding
-    glimpse: Glimpse
-    tissue: Tissue
-    features: ImageFeatures | None
+@dataclass
+class Examination:
+    """Of one image. It goes to a worker and back for each round."""
+
+    path: Path
+    mpp: float | None
+    name: str
+    exhaustive: bool = False
+    for_viewer: bool = False  # which also needs the last two fields
+
+    unfit: str | None = None  # why the model cannot judge it
+    precision_note: str = ""  # of the computer that examined it
+    glimpse: Glimpse | None = None
+    screening: Screening | None = None
+    passes: Passes | None = None
+    tissue_map: bytes = b""
+    features: Floats = field(default_factory=lambda: np.empty((0, 0), np.float16))  # of each candidate
 
 
-def examine(model: Model, image: Image, name: str, advance: Advance) -> Examined:
-    recipe = model.contents.recipe
+def look_closer(model: Model, image: Examination, advance: Advance) -> Examination:
+    """One more round."""
     with open_slide(image.path, image.mpp) as slide:
-        tissue = find_tissue(slide)
-        if reason := model.unfit_scale(slide.mpp, slide.is_slide):
-            advance(1)
-            return Examined(reason, glimpse(name, slide, tissue.overview, None, np.empty(0)), tissue, None)
-        found = model.extractor.extract(slide, tissue, advance)
-        evidence, selects = (
-            model.evidence(found, slide.is_slide),
-            any(b.select_regions for b in recipe.branch),
+        if not image.glimpse:
+            model.extractor.warm_up()
+            _look_over(model, image, slide)
+        if not (image.glimpse and image.passes and (screening := image.screening)):
+            return image
+
+        def encode(tiles: Ints) -> tuple[Evidence, Flags]:
+            features = model.extractor.encode(slide, screening, tiles, advance)
+            if image.for_viewer and (width := features[0].shape[2]):
+                if not image.features.size:
+                    image.features = np.zeros((len(screening.seen), width), np.float16)
+                image.features[tiles] = features[0][:, 0]
+            return model.evidence(features, []), screening.spoiled
+
+        image.passes.look_closer(encode)
+        evidence, closely = image.passes.picture()
+        image.glimpse = with_tiles(
+            image.glimpse, slide, screening.layout, evidence, model.contents.recipe, closely
         )
-        return Examined(
-            evidence,
-            glimpse(name, slide, tissue.overview, found.layout, evidence.probabilities, selects),
-            tissue,
-            found,
-        )
+    return image
 
 
-def default_features(slide: Slide, tissue: Tissue, advance: Advance) -> ImageFeatures:
-    """For an image that no model examines."""
-    recipe = load_recipe("default")
-    graph = pretrained_graph(encoder_record(recipe.branch[0].encoder), recipe.tiles.input)
-    tiling = recipe.tiles if slide.mpp else replace(recipe.tiles, mpp=None)
-    return Extractor(tiling, [Encoding(Runner(graph))]).extract(slide, tissue, advance)
+def _look_over(model: Model, image: Examination, slide: Slide) -> None:
+    tissue = find_tissue(slide)
+    image.glimpse = glimpse(image.name, slide, tissue.overview)
+    image.tissue_map = tissue_overlay(tissue.mask) if image.for_viewer else b""
+    image.unfit = model.unfit_scale(slide.mpp, slide.is_slide)
+    image.precision_note = model.precision_note
+    if not image.unfit:
+        image.screening = Screening(slide, tissue, model.extractor.tiling)
+        layout = image.screening.laid_out
+        skims = layout.is_large and not image.exhaustive
+        sketches = sketch_tiles(slide, layout.grid.of(layout.candidates)) if skims else None
+        image.passes = Passes(layout, slide.is_slide, sketches)
 
 
-def with_weights(model: Model, findings: Sequence[Finding], glimpses: Sequence[Glimpse]) -> list[Glimpse]:
-    """A tile's weight depends on the whole case, so it is known only once every image has been examined."""
-    parts = [finding for finding in findings if isinstance(finding, Evidence)]
-    if not parts or (weights := tile_weights(model.contents.case.rule, Evidence.joined(parts))) is None:
-        return list(glimpses)
-    shares = np.split(weights, np.cumsum([len(one.probabilities) for one in glimpses])[:-1])
-    return [dataclasses.replace(one, weights=own) for one, own in zip(glimpses, shares, strict=True)]
+class Examiner:
+    """Any number of threads may examine a case each."""
 
+    def __init__(self, model: Model, workers: Workers) -> None:
+        self.model, self._workers = model, workers
+        self._look_closer = workers.placed(partial(look_closer, model))
 
-def obstacles(findings: Sequence[Finding]) -> list[str]:
-    """Why a case with these images cannot be called, whatever its score."""
-    reasons = list(dict.fromkeys(finding for finding in findings if isinstance(finding, str)))
-    counts = [count for finding in findings if isinstance(finding, Evidence) for count in finding.images]
-    if counts and not any(count.usable for count in counts):
-        reasons.append(POOR_QUALITY if any(count.spoiled for count in counts) else NO_TISSUE)
-    return reasons
+    def examine(
+        self, images: Sequence[Examination], covariates: Values, advance: Advance
+    ) -> list[Examination]:
+        """A case with an unusable image fails as a whole. Each image tells `advance` 1 in all."""
+        contents = self.model.contents
+        with in_full(advance, len(images)) as tell:
 
+            def closer(image: Examination) -> Examination | InputError:
+                done = image.unfit or (image.passes and image.passes.finished)
+                return image if done else self._look_closer(image, tell)
 
-def case_verdict(model: Model, findings: Sequence[Finding], covariates: Values) -> Verdict:
-    parts, reasons = [finding for finding in findings if isinstance(finding, Evidence)], obstacles(findings)
-    evidence = Evidence.joined(parts) if parts else None
-    if model.contents.tiles and not (evidence and len(evidence.distance)):
-        return Verdict(status="refer", reason=" ".join(reasons))
-    verdict = verdict_on(model.contents.case.read(evidence, covariates), model.contents.target)
-    # An image that was not examined may be the one that shows the lesion.
-    return (
-        replace(verdict, status="refer", call="", reason=" ".join([*reasons, verdict.reason]).strip())
-        if reasons
-        else verdict
-    )
+            while True:
+                # A lone image needs no thread of its own.
+                results = list((self._workers.each if len(images) > 1 else map)(closer, images))
+                if errors := [str(result) for result in results if isinstance(result, InputError)]:
+                    raise InputError(" ".join(errors))
+                images = [result for result in results if isinstance(result, Examination)]
+                passes = [image.passes for image in images if image.passes]
+                if not in_doubt(passes, contents.case, contents.target, covariates):
+                    return images
+
+    def verdict(self, images: Sequence[Examination], covariates: Values) -> Verdict:
+        findings = [image.passes.estimate() if image.passes else str(image.unfit) for image in images]
+        return self.model.verdict(findings, covariates)
+
+    def page(
+        self,
+        name: str,
+        verdict: Verdict,
+        images: Sequence[Examination],
+        covariates: Values,
+        also: tuple[Verdict, Model] | None = None,
+    ) -> str:
+        note = " ".join(dict.fromkeys(image.precision_note for image in images)).strip()
+        return case_page(name, verdict, self._glimpses(images), covariates, self.model, note, also)
+
+    def _glimpses(self, images: Sequence[Examination]) -> list[Glimpse]:
+        """A tile's weight depends on the whole case, so it is known only once every image has been examined."""
+        glimpses = [image.glimpse for image in images if image.glimpse]
+        parts = [one.evidence for one in glimpses if one.evidence]
+        if (
+            not parts
+            or (weights := tile_weights(self.model.contents.case.rule, Evidence.joined(parts))) is None
+        ):
+            return glimpses
+        shares = np.split(weights, np.cumsum([len(one.probabilities) for one in glimpses])[:-1])
+        return [dataclasses.replace(one, weights=own) for one, own in zip(glimpses, shares, strict=True)]

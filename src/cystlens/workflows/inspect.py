@@ -11,8 +11,7 @@ from cystlens.encoders.extraction import Extractor
 from cystlens.errors import InputError
 from cystlens.files import PathLike, as_paths, distinct_file_names, write_file
 from cystlens.models.recipe import load_recipe
-from cystlens.parallel import map_images
-from cystlens.progress import bar
+from cystlens.progress import Advance
 from cystlens.reports.overview import draw_annotations, draw_overview
 from cystlens.reports.pictures import png
 from cystlens.slides.annotations.reading import read_annotations
@@ -20,6 +19,7 @@ from cystlens.slides.finding import ANNOTATION_SUFFIXES, annotations_beside, fin
 from cystlens.slides.opening import checked_mpp, open_slide
 from cystlens.tiles.grid import Tiling
 from cystlens.tiles.tissue import find_tissue
+from cystlens.workers import Workers
 
 
 def inspect(
@@ -40,7 +40,7 @@ def inspect(
         for name in distinct_file_names(telling_names(paths))
     ]
 
-    def look(job: tuple[Path, Path | None]) -> dict[str, Any]:
+    def look(job: tuple[Path, Path | None], _: Advance) -> dict[str, Any]:
         path, picture = job
         if path.is_dir():
             raise InputError(f"{path} holds no images. Check the folder.")
@@ -51,14 +51,11 @@ def inspect(
         )
         return facts | ({"picture": str(picture)} if picture else {})
 
-    facts = []
-    with bar("Inspecting", len(paths), "file") as progress:
-        for path, found in zip(paths, map_images(look, zip(paths, pictures, strict=True)), strict=True):
-            facts.append(
-                {"file": str(path), **({"error": str(found)} if isinstance(found, InputError) else found)}
-            )
-            progress.update()
-    return facts
+    results = Workers().map(look, list(zip(paths, pictures, strict=True)), "Inspecting")
+    return [
+        {"file": str(path), **({"error": str(found)} if isinstance(found, InputError) else found)}
+        for path, found in zip(paths, results, strict=True)
+    ]
 
 
 def _annotation_facts(path: Path, picture: Path | None) -> dict[str, Any]:

@@ -1,21 +1,22 @@
 """Look at a cohort's images and encode them, leaving out, by name, what cannot be used."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from cystlens.cohort.cases import Cohort, Image, Problem
-from cystlens.encoders.extraction import Advance, Extractor
+from cystlens.encoders.extraction import Extractor
 from cystlens.encoders.stored import survey_features
-from cystlens.encoders.survey import Survey, survey_image
+from cystlens.encoders.survey import Source, Survey, survey_image
 from cystlens.errors import InputError
 from cystlens.evaluation.duplicates import find_duplicates
-from cystlens.parallel import map_images
-from cystlens.progress import bar, say
+from cystlens.progress import Advance, say
 from cystlens.slides.finding import is_features_name
 from cystlens.slides.slide import SYNTHETIC
 from cystlens.tiles.cutting import Layout
+from cystlens.workers import Workers
 
 Result = TypeVar("Result")
 
@@ -23,34 +24,30 @@ _MOST_SAID = 40
 
 
 def for_each_image(
-    cohort: Cohort, images: Sequence[Image], label: str, work: Callable[[Image, Advance], Result]
+    cohort: Cohort, images: Sequence[Image], results: Iterable[Result | InputError]
 ) -> dict[Path, Result]:
-    """An image on which the work fails becomes a problem of the cohort, and leaves it."""
-    results, failed = {}, set()
-    with bar(label, len(images), "image") as progress:
-        for image, result in zip(
-            images, map_images(lambda image: work(image, progress.update), images), strict=True
-        ):
-            if isinstance(result, InputError):
-                cohort.problems.append(Problem("failed", str(result), image.row))
-                failed.add(image.path)
-            else:
-                results[image.path] = result
+    """An image on which the work failed becomes a problem of the cohort, and leaves it."""
+    kept, failed = {}, set()
+    for image, result in zip(images, results, strict=True):
+        if isinstance(result, InputError):
+            cohort.problems.append(Problem("failed", str(result), image.row))
+            failed.add(image.path)
+        else:
+            kept[image.path] = result
     cohort.keep_images(lambda image: image.path not in failed, "no image could be read")
-    return results
+    return kept
 
 
-def survey_cohort(cohort: Cohort) -> dict[Path, Survey]:
-    def look(image: Image, advance: Advance) -> Survey:
-        survey = (
-            survey_features(image.path)
-            if is_features_name(image.path.name)
-            else survey_image(image.path, image.mpp)
-        )
-        advance(1)
-        return survey
+def _survey(image: Image, _: Advance) -> Survey:
+    return (
+        survey_features(image.path)
+        if is_features_name(image.path.name)
+        else survey_image(image.path, image.mpp)
+    )
 
-    surveys = for_each_image(cohort, cohort.images, "Checking images", look)
+
+def survey_cohort(cohort: Cohort, workers: Workers) -> dict[Path, Survey]:
+    surveys = for_each_image(cohort, cohort.images, workers.map(_survey, cohort.images, "Checking images"))
     cohort.cases = [
         replace(case, scanner=case.scanner or surveys[case.images[0].path].scanner or "")
         for case in cohort.cases
@@ -58,15 +55,22 @@ def survey_cohort(cohort: Cohort) -> dict[Path, Survey]:
     return surveys
 
 
+def _encode(extractor: Extractor, source: Source, advance: Advance) -> Layout:
+    layout = extractor.cached(source, advance).layout
+    extractor.sketches(source, layout)
+    return layout
+
+
 def encode_cohort(
-    cohort: Cohort, images: Sequence[Image], surveys: Mapping[Path, Survey], extractor: Extractor
+    cohort: Cohort,
+    images: Sequence[Image],
+    surveys: Mapping[Path, Survey],
+    extractor: Extractor,
+    workers: Workers,
 ) -> dict[Path, Layout]:
     """Fill the feature cache."""
-
-    def encode(image: Image, advance: Advance) -> Layout:
-        return extractor.cached(image.path, surveys[image.path].digest, image.mpp, advance).layout
-
-    return for_each_image(cohort, images, "Encoding", encode)
+    sources = [Source(image.path, surveys[image.path].digest, image.mpp) for image in images]
+    return for_each_image(cohort, images, workers.map(partial(_encode, extractor), sources, "Encoding"))
 
 
 def is_synthetic(surveys: Mapping[Path, Survey]) -> bool:

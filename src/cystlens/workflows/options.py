@@ -21,6 +21,7 @@ class CohortOptions(TypedDict, total=False):
     site: str | None
     mpp: float | None
     skip_duplicates: bool
+    scheduler: str | None
 
 
 class TrainingOptions(CohortOptions, total=False):
@@ -41,6 +42,8 @@ class TrainingOptions(CohortOptions, total=False):
     split: str | None
     leave_site_out: bool
     seed: int
+    device: str
+    precision: str
     # These two have no command option.
     annotations: Mapping[Path, Path]  # for each image, a file to use where the cohort gives it none
     within: Sequence[Path]  # the only folders that may be read, whatever the table names

@@ -13,11 +13,12 @@ from cystlens.cohort.cases import Case, Cohort, Columns, Problem
 from cystlens.cohort.labels import class_problems, named_classes, regroup, usual_positives
 from cystlens.cohort.outcomes import unit_named
 from cystlens.cohort.reading import read_cohort
+from cystlens.encoders.placement import Hardware
 from cystlens.encoders.stored import FeatureKind, feature_kind
 from cystlens.encoders.survey import Survey
 from cystlens.errors import InputError, UsageError, some_of
 from cystlens.files import is_within
-from cystlens.models.fitting.marks import Marks, read_marks
+from cystlens.models.fitting.marks import Marks, cohort_marks
 from cystlens.models.fitting.survival import supported_time, times_and_events, usual_horizons
 from cystlens.models.recipe import Recipe, load_recipe
 from cystlens.models.scale import tiling_for, wrong_scale
@@ -25,6 +26,7 @@ from cystlens.models.target import Target
 from cystlens.networks.settings import EncoderRecord
 from cystlens.slides.finding import is_features_name
 from cystlens.slides.opening import checked_mpp
+from cystlens.workers import Workers
 from cystlens.workflows.intake import audit_duplicates, survey_cohort
 from cystlens.workflows.options import TrainingOptions, columns_of, listed, refuse_unknown
 
@@ -37,6 +39,7 @@ class Plan:
     recipe: Recipe
     target: Target
     seed: int
+    hardware: Hardware
     surveys: dict[Path, Survey] = field(default_factory=dict)  # empty for a model of covariates alone
     marks: dict[Path, Marks] = field(default_factory=dict)
     splits: list[folds.Split] = field(default_factory=list)  # empty if a problem stops the run
@@ -45,10 +48,13 @@ class Plan:
     stored: FeatureKind | None = None  # where the images are another tool's feature files
 
 
-def make_plan(source: Path, images: Path | None, options: TrainingOptions) -> Plan:
+def make_plan(source: Path, images: Path | None, options: TrainingOptions, workers: Workers) -> Plan:
     """Wrong usage raises. What is wrong with the cohort is collected in its problems."""
     _refuse_senseless(options)
-    columns = columns_of(options)
+    columns, hardware = (
+        columns_of(options),
+        Hardware(options.get("device", "auto"), options.get("precision", "auto")),
+    )
     recipe = load_recipe(options.get("recipe", "default"), options.get("encoder"), options.get("epochs"))
     if options.get("one_slide"):
         recipe = replace(recipe, case=replace(recipe.case, slides="one"))
@@ -61,11 +67,13 @@ def make_plan(source: Path, images: Path | None, options: TrainingOptions) -> Pl
         for name, own in options.get("group", {}).items()
     }
     regroup(cohort, groups)
-    surveys = survey_cohort(cohort) if cohort.images else {}
+    surveys = survey_cohort(cohort, workers) if cohort.images else {}
     if surveys:
         audit_duplicates(cohort, surveys, options.get("skip_duplicates", False))
     cohort.problems += class_problems(cohort)
-    plan = Plan(cohort, recipe, _target(cohort, columns, groups, options), options.get("seed", 0), surveys)
+    plan = Plan(
+        cohort, recipe, _target(cohort, columns, groups, options), options.get("seed", 0), hardware, surveys
+    )
     if recipe.case.threshold and len(plan.target.classes) > 2:
         raise UsageError(
             f"The recipe {recipe.name} has a slide rule for two classes. Merge classes with --group."
@@ -80,7 +88,7 @@ def make_plan(source: Path, images: Path | None, options: TrainingOptions) -> Pl
                 recipe, tiles=replace(recipe.tiles, input=plan.records[recipe.branch[0].encoder].size)
             )
         _settle_scale(plan)
-        _read_marks(plan)
+        plan.marks = cohort_marks(cohort, plan.target)
     if not any(problem.severity == "stop" for problem in cohort.problems):
         try:
             plan.splits, plan.method = _splits(cohort.cases, recipe, plan.seed, options)
@@ -162,7 +170,7 @@ def _horizons(cohort: Cohort, asked: Sequence[float]) -> tuple[float, ...]:
 
 
 def _settle_features(plan: Plan) -> None:
-    if any(branch.network for branch in plan.recipe.branch):
+    if plan.recipe.trains_network:
         raise UsageError(
             f"The recipe {plan.recipe.name} trains a network, which needs images and not features."
         )
@@ -170,7 +178,7 @@ def _settle_features(plan: Plan) -> None:
     plan.stored = usual = Counter(kinds.values()).most_common(1)[0][0]
     for image, kind in kinds.items():
         if not kind.matches(usual):
-            message = f"{image.path} holds {kind}, and most hold {usual}. Extract all with one encoder."
+            message = f"{image.path} holds {kind}, and most hold {usual}. Extract all alike."
             plan.cohort.problems.append(Problem("stop", message, image.row))
 
 
@@ -204,26 +212,6 @@ def _settle_scale(plan: Plan) -> None:
             problems.append(Problem("stop", f"Cannot train on {image.path}: {reason}", image.row))
         elif not survey.tissue_fraction:
             problems.append(Problem("note", f"No tissue was found in {image.path}.", image.row))
-
-
-def _read_marks(plan: Plan) -> None:
-    ignored = set()
-    for case in plan.cohort.cases:
-        for image in case.images:
-            try:
-                if marks := read_marks(image, case, plan.target):
-                    plan.marks[image.path] = marks
-                    ignored.update(marks.ignored)
-            except InputError as error:
-                plan.cohort.problems.append(Problem("stop", str(error), image.row))
-    if plan.marks:
-        unused = (
-            f" Areas named {some_of(sorted(ignored))} are neither lining nor a class, and label nothing."
-            * bool(ignored)
-        )
-        plan.cohort.problems.append(
-            Problem("note", f"Annotations label the tiles of {len(plan.marks)} images.{unused}")
-        )
 
 
 def _splits(

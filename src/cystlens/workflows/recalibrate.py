@@ -16,16 +16,16 @@ from cystlens.errors import UsageError
 from cystlens.evaluation.summary import Summary
 from cystlens.files import PathLike
 from cystlens.models.fitting.cases import recalibrated
-from cystlens.models.fitting.validation import HeldOut
+from cystlens.models.fitting.held_out import HeldOut
 from cystlens.models.judging import CaseModel
-from cystlens.models.model import Model, load_model, save_model
-from cystlens.reports.run.outputs import write_run
+from cystlens.models.model import Model
+from cystlens.models.model_file import MODEL_NAME, load_model
 from cystlens.reports.run.record import Before
 from cystlens.workflows.applying import applied
-from cystlens.workflows.folders import refuse_finished, staged
+from cystlens.workflows.finishing import Trained, finish, having_seen
+from cystlens.workflows.folders import refuse_finished
 from cystlens.workflows.intake import refuse_if_stopped
 from cystlens.workflows.options import CohortOptions
-from cystlens.workflows.train import Trained
 
 _FOLDS = 10
 
@@ -49,7 +49,7 @@ def recalibrate(
         raise UsageError(
             "This model looks at no images, so a laboratory changes nothing in it. Use 'evaluate'."
         )
-    before, surveys = applied(loaded, Path(cohort), options, pseudonyms)
+    before, judge = applied(loaded, Path(cohort), options, pseudonyms)
     local, target = before.summary.held_out, loaded.contents.target
     scored = Cohort(before.cohort.source, [one.case for one in local])
     scored.problems = class_problems(scored, target.classes)
@@ -58,12 +58,7 @@ def recalibrate(
     for number, fold in enumerate(patient_folds(scored.cases, everyone, _FOLDS, 0), 1):
         moved = _moved(loaded, local, np.setdiff1d(everyone, fold))
         for at in fold.tolist():
-            held_out[at] = HeldOut(
-                local[at].case,
-                str(number),
-                moved.read(local[at].evidence, local[at].case.covariates),
-                local[at].evidence,
-            )
+            held_out[at] = judge(moved, local[at].case, str(number), local[at].evidence)
     run = replace(
         before,
         method=f"recalibrating the model {loaded.id} on a local cohort, cross-validated by patient",
@@ -74,19 +69,10 @@ def recalibrate(
     contents, headline = loaded.contents, run.summary.figures[run.summary.measure]
     method = f"{contents.validated.method}; then recalibrated on {len(local)} local cases, where it reached {headline}"
     contents = structs.replace(
-        contents,
-        case=run.model,
-        validated=structs.replace(contents.validated, method=method),
-        digests=sorted({*contents.digests, *(survey.digest for survey in surveys.values())}),
-        fingerprints=sorted(
-            {*contents.fingerprints, *(survey.fingerprint for survey in surveys.values())} - {b""}
-        ),
+        contents, case=run.model, validated=structs.replace(contents.validated, method=method)
     )
-    with staged(out) as stage:
-        metrics = write_run(stage, run)
-        run.names.write_key(out)
-        save_model(stage / "model.cystlens", contents, loaded.graphs)
-    return Trained(out / "model.cystlens", out / "report.html", metrics, run.cohort.failures)
+    contents = having_seen(contents, (judge.surveys[image.path] for image in scored.images))
+    return Trained(*finish(out, run, contents, loaded.graphs), out / MODEL_NAME)
 
 
 def _moved(model: Model, local: Sequence[HeldOut], among: Ints) -> CaseModel:

@@ -1,49 +1,40 @@
 """Validate a recipe on a cohort, and fit a model on all of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 from msgspec.structs import replace
 
 from cystlens import __version__
-from cystlens.cohort.folds import refuse_unlearnable, restricted
-from cystlens.cohort.labels import class_problems
 from cystlens.encoders.choosing import shareable
-from cystlens.encoders.stored import StoredFeatures
-from cystlens.errors import UsageError, require_train_extra
+from cystlens.errors import UsageError
 from cystlens.evaluation.intervals import Estimate
 from cystlens.evaluation.shortcuts import is_alarming, shortcut_aucs
 from cystlens.evaluation.summary import Summary
-from cystlens.files import PathLike
+from cystlens.files import PathLike, cache_folder
+from cystlens.models.evidence import TileModel
 from cystlens.models.fitting.cases import class_numbers
 from cystlens.models.fitting.cost import network_seconds
-from cystlens.models.fitting.marks import tile_labels
-from cystlens.models.fitting.material import ImageTiles, Material
-from cystlens.models.fitting.survival import times_and_events
-from cystlens.models.fitting.tiles import TileFit, TileTrainer, frozen_extractor
-from cystlens.models.fitting.validation import TileFits, run_tile_jobs, tile_jobs, validate
-from cystlens.models.model import Contents, Validated, save_model
+from cystlens.models.fitting.held_out import Judge
+from cystlens.models.fitting.jobs import TileFits, tile_jobs
+from cystlens.models.fitting.tiles import TileTrainer
+from cystlens.models.fitting.validation import validate
+from cystlens.models.model import Contents, Validated
+from cystlens.models.model_file import MODEL_NAME
 from cystlens.progress import duration, say
 from cystlens.reports.names import Names
-from cystlens.reports.run.outputs import write_run
 from cystlens.reports.run.record import Run
-from cystlens.workflows.folders import refuse_finished, staged, work_folder
-from cystlens.workflows.intake import encode_cohort, is_synthetic, refuse_if_stopped, tell
+from cystlens.workers import workers_at
+from cystlens.workflows.finishing import Trained, finish, having_seen
+from cystlens.workflows.folders import refuse_finished, work_folder
+from cystlens.workflows.intake import is_synthetic, refuse_if_stopped, tell
 from cystlens.workflows.options import TrainingOptions
 from cystlens.workflows.planning import Plan, make_plan
+from cystlens.workflows.preparing import prepared
 
 _LONG_SECONDS = 1800
-
-
-@dataclass(frozen=True)
-class Trained:
-    model: Path
-    report: Path
-    metrics: dict[str, Any]  # as in metrics.json
-    failures: list[str]  # rows and images that were left out as unusable
 
 
 def train(
@@ -63,25 +54,32 @@ def train(
     images = options.get("images") or (None if options.get("recurrence") else source.parent)
     if not images and not options.get("covariates"):
         raise UsageError("A recurrence model needs --images, --covariates or both.")
-    plan = make_plan(source, Path(images) if images else None, options)
-    refuse_if_stopped(plan.cohort)
-    tell(plan.cohort.problems)
-    shortcuts = _audit_shortcuts(plan) if images else {}
-    trainer = _prepare_tiles(plan, out) if images else None
-    fits = _fit_tiles(trainer, plan, work_folder(out)) if trainer else {}
-    validation = validate(plan.cohort.cases, plan.splits, fits, plan.recipe, plan.target, plan.seed)
-    sources = [image for case in trainer.material.cases for image in case] if trainer else []
+    with workers_at(options.get("scheduler"), cache_folder()) as workers:
+        plan = make_plan(source, Path(images) if images else None, options, workers)
+        refuse_if_stopped(plan.cohort)
+        tell(plan.cohort.problems)
+        shortcuts, work = _audit_shortcuts(plan) if images else {}, work_folder(out)
+        trainer = prepared(plan, workers) if images else None
+    fits = _fit_tiles(trainer, plan, work) if trainer else None
+    material = trainer.setting.material if trainer else None
+    tiles = {image.source.path: image for case in material.cases for image in case} if material else {}
+    layouts = {path: image.layout for path, image in tiles.items()}
+    judge = Judge(plan.target, material.extractor if material else None, plan.surveys, layouts)
+    validation = validate(plan.cohort.cases, plan.splits, fits, plan.recipe, judge, plan.seed)
     run = Run(
         cohort=plan.cohort,
         recipe=replace(
             plan.recipe, branch=tuple(replace(b, encoder=Path(b.encoder).name) for b in plan.recipe.branch)
         ),
         encoders=[shareable(plan.records[b.encoder]) for b in plan.recipe.branch if plan.records],
+        precisions=[own.precision for own in trainer.branches() if own.record] if trainer else [],
         stored=plan.stored,
         method=plan.method,
-        summary=Summary(validation.held_out, plan.target, {one.image.path: one.labels for one in sources}),
+        summary=Summary(
+            validation.held_out, plan.target, {path: image.labels for path, image in tiles.items()}
+        ),
         model=validation.final.model,
-        layouts={one.image.path: one.layout for one in sources},
+        layouts=layouts,
         names=Names(pseudonyms),
         synthetic=is_synthetic(plan.surveys),
         seed=plan.seed,
@@ -89,12 +87,10 @@ def train(
         shortcuts=shortcuts,
         parameters=_parameters(plan) if trainer else {},
     )
-    with staged(out) as stage:
-        metrics = write_run(stage, run)
-        run.names.write_key(out)
-        last = fits.get(tuple(range(len(plan.cohort.cases))), TileFit({}, {}))
-        save_model(stage / "model.cystlens", _contents(run, last, sources), last.graphs)
-    return Trained(out / "model.cystlens", out / "report.html", metrics, plan.cohort.failures)
+    last = fits.fit(np.arange(len(plan.cohort.cases))) if fits else None
+    tile_model = replace(last.model, used=plan.recipe.groups()[validation.groups[-1]]) if last else None
+    contents = having_seen(_contents(run, tile_model), (plan.surveys[path] for path in tiles))
+    return Trained(*finish(out, run, contents, last.graphs if last else ()), out / MODEL_NAME)
 
 
 def _audit_shortcuts(plan: Plan) -> Mapping[str, Estimate | None]:
@@ -108,53 +104,6 @@ def _audit_shortcuts(plan: Plan) -> Mapping[str, Estimate | None]:
     return shortcuts
 
 
-def _prepare_tiles(plan: Plan, out: Path) -> TileTrainer:
-    """Encode the images and label their tiles. Cases that turn out to have none leave the plan."""
-    cohort, recipe = plan.cohort, plan.recipe
-    if recipe.case.rule == "histogram" or recipe.uses_torch:
-        require_train_extra(f"The recipe {recipe.name}")
-    extractor = (
-        StoredFeatures(recipe.tiles, [], plan.stored, len(recipe.branch))
-        if plan.stored
-        else frozen_extractor(recipe, plan.records)
-    )
-    work_folder(out)
-    planned, told = [case.name for case in cohort.cases], len(cohort.problems)
-    layouts = encode_cohort(cohort, cohort.images, plan.surveys, extractor)
-    with_tissue = [
-        case for case in cohort.cases if any(len(layouts[i.path].usable.corners) for i in case.images)
-    ]
-    usable = {image.path for case in with_tissue for image in case.images}
-    cohort.keep_images(lambda image: image.path in usable, "it has no usable tissue")
-    if len(cohort.cases) < len(planned):
-        say(
-            f"Left out for want of usable tissue: {len(planned) - len(cohort.cases)} cases. The report names them."
-        )
-        cohort.problems += class_problems(cohort, plan.target.classes)
-    refuse_if_stopped(cohort)
-    tell(cohort.problems[told:])
-    plan.splits = restricted(
-        plan.splits, np.flatnonzero(np.isin(planned, [case.name for case in cohort.cases]))
-    )
-    refuse_unlearnable(cohort.cases, plan.splits)
-    sources = []
-    for case in cohort.cases:
-        paths = [image.path for image in case.images]
-        labels = tile_labels(
-            case, [layouts[path].usable for path in paths], list(map(plan.marks.get, paths)), plan.target
-        )
-        sources.append(
-            [
-                ImageTiles(i, plan.surveys[i.path], layouts[i.path], *own)
-                for i, own in zip(case.images, labels, strict=True)
-            ]
-        )
-    outcomes = times_and_events(cohort.cases) if plan.target.is_timed else None
-    material = Material(sources, extractor, recipe.shifted_copies)
-    material.shifting.prepare()
-    return TileTrainer(material, recipe, plan.records, plan.target, plan.seed, outcomes)
-
-
 def _fit_tiles(trainer: TileTrainer, plan: Plan, work: Path) -> TileFits:
     jobs = tile_jobs(plan.splits, len(plan.cohort.cases))
     if any(branch.network or branch.dense for branch in plan.recipe.branch):
@@ -165,7 +114,7 @@ def _fit_tiles(trainer: TileTrainer, plan: Plan, work: Path) -> TileFits:
         say(
             f"Training {len(jobs)} times, for the folds and the final model: about {duration(seconds)}.{quicker}"
         )
-    return run_tile_jobs(trainer, jobs, work)
+    return TileFits(trainer, jobs, work)
 
 
 def _parameters(plan: Plan) -> dict[str, int]:
@@ -180,7 +129,7 @@ def _parameters(plan: Plan) -> dict[str, int]:
     return counts
 
 
-def _contents(run: Run, last: TileFit, sources: list[ImageTiles]) -> Contents:
+def _contents(run: Run, tiles: TileModel | None) -> Contents:
     headline = run.summary.figures[run.summary.measure]
     return Contents(
         version=__version__,
@@ -195,13 +144,11 @@ def _contents(run: Run, last: TileFit, sources: list[ImageTiles]) -> Contents:
             value=headline.value,
             interval=headline.interval,
         ),
-        tiles=last.model
-        and replace(
-            last.model, used=run.recipe.groups()[run.validation.groups[-1]] if run.validation else None
-        ),
+        tiles=tiles,
         encoders=list(run.encoders),
+        precisions=list(run.precisions),
         stored=run.stored,
         case=run.model,
-        digests=sorted({one.survey.digest for one in sources if one.survey.tissue_fraction}),
-        fingerprints=sorted({one.survey.fingerprint for one in sources} - {b""}),
+        digests=[],
+        fingerprints=[],
     )

@@ -1,6 +1,6 @@
 """Fit one branch of a recipe: its network if that learns, and its tile head."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,68 +8,87 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cystlens.arrays import Floats
-from cystlens.encoders.graphs import pretrained_graph
 from cystlens.encoders.runtime import Graph
 from cystlens.models.classifiers import Attention, Dense
+from cystlens.models.fitting.examples import FeatureExamples, TileExamples, pixel_reader
 from cystlens.models.fitting.heads import fit_projection
 from cystlens.models.fitting.linear import LEAST_TO_FOCUS, Space, Tiles, balancing_weights, focused, logistic
 from cystlens.models.fitting.marks import UNUSED
 from cystlens.models.fitting.material import (
-    FeatureExamples,
     Material,
     Pick,
-    TileExamples,
     labels_of,
     owners_of,
 )
+from cystlens.models.fitting.shifting import Shifting
 from cystlens.models.recipe import Branch, DenseHead, Recipe
 from cystlens.models.target import Target
-from cystlens.networks.settings import AttentionTraining, EncoderRecord, Epoch
+from cystlens.networks.settings import AttentionTraining, EncoderRecord, Epoch, Precision
 
 if TYPE_CHECKING:
     from cystlens.networks.architectures import Classifier
 
+Records = Mapping[
+    str, EncoderRecord
+]  # by the name that the recipe gives; none for features that another tool made
+Counted = Callable[[int], object]  # told each further number of tiles that were learned from
 
-@dataclass
-class BranchFit:
-    branch: Branch
-    record: EncoderRecord | None  # None for features that another tool made
-    encoding: int  # among the extractor's, if its encoder is frozen
+
+@dataclass(frozen=True)
+class Setting:
+    """What all fits of a run have in common."""
+
     material: Material
+    shifting: Shifting
     recipe: Recipe
+    records: Records
     target: Target
     seed: int
-    checkpoints: Path
-    advance: Callable[[int], object]
-    shared: dict[Any, Any]  # between the branches of one fit
-    curves: dict[str, list[Epoch]] = field(default_factory=dict)
-    attention: Attention | None = None
-    _network: "Classifier | None" = None
+    device: str  # for networks that learn
+    read_pixels: Any = field(default_factory=pixel_reader)
 
-    @property
-    def _side(self) -> int:
-        return self.recipe.tiles.input
 
-    def fit(self, taught: Sequence[Pick], watched: Sequence[Pick]) -> Dense:
-        branch = self.branch
-        if branch.network and self.record:
-            from cystlens.networks import training
+class BranchFit:
+    def __init__(self, branch: Branch, setting: Setting, shared: dict[Any, Any]) -> None:
+        """`shared` is between the branches of one fit."""
+        self.branch, self.shared, self._setting = branch, shared, setting
+        self.record = setting.records.get(branch.encoder)  # None for features that another tool made
+        views = [other.view for other in setting.recipe.frozen_encodings]
+        self.encoding = -1 if branch.network else views.index(branch.view)  # among the extractor's
+        self.curves: dict[str, list[Epoch]] = {}
+        self.attention: Attention | None = None
+        self._network: Classifier | None = None
+        self._target, self._seed, self._side = setting.target, setting.seed, setting.recipe.tiles.input
 
-            self._network = training.new_network(
-                self.record, self._side, len(self.target.classes), branch.network, self.seed
+    def fit_network(
+        self, taught: Sequence[Pick], watched: Sequence[Pick], checkpoint: Path, advance: Counted
+    ) -> None:
+        from cystlens.networks import training
+
+        how, classes = self.branch.network, len(self._target.classes)
+        assert how and self.record
+        self._network = training.new_network(
+            self.record, self._side, classes, how, self._seed, self._setting.device
+        )
+        self.curves[f"{self.branch.name}: network"] = training.fit(
+            self._network,
+            self._tiles(taught),
+            self._tiles(watched) if watched else None,
+            how,
+            seed=self._seed,
+            checkpoint=checkpoint,
+            advance=advance,
+        )
+
+    def fit_head(
+        self, taught: Sequence[Pick], watched: Sequence[Pick], checkpoint: Path, advance: Counted
+    ) -> Dense:
+        if self.branch.dense:
+            # Beside a network's epochs, these take no time worth showing.
+            return self._fit_dense(
+                self.branch.dense, taught, watched, checkpoint, int if self._network else advance
             )
-            self.curves[f"{branch.name}: network"] = training.fit(
-                self._network,
-                self._tiles(taught),
-                self._tiles(watched) if watched else None,
-                branch.network,
-                seed=self.seed,
-                checkpoint=self.checkpoints / "network.pt",
-                advance=self.advance,
-            )
-            if not branch.dense:
-                return Dense(list(self._network.dense_arrays()))
-        return self._fit_dense(branch.dense, taught, watched) if branch.dense else self._fit_linear(taught)
+        return Dense(list(self._network.dense_arrays())) if self._network else self._fit_linear(taught)
 
     def _fit_linear(self, taught: Sequence[Pick]) -> Dense:
         branch = self.branch
@@ -83,9 +102,9 @@ class BranchFit:
         if branch.focus:
             # Marks already say which tiles count, and a negative case is negative throughout.
             marked = [
-                pick.case for pick in taught if pick.source.lining is not None or pick.source.image.label
+                pick.case for pick in taught if pick.image.lining is not None or pick.image.has_own_label
             ]
-            positive = np.isin(tiles.labels, self.target.watched) if self.target.positive else True
+            positive = np.isin(tiles.labels, self._target.watched) if self._target.positive else True
             large = np.bincount(tiles.owners)[tiles.owners] >= LEAST_TO_FOCUS
             head = focused(
                 head,
@@ -105,39 +124,48 @@ class BranchFit:
         labels = np.array([np.bincount(tiles.labels[own]).argmax() for own in members])
         bags = [tiles.features[own].astype(np.float32) for own in members]
         head, content, gate, score = fit_attention(
-            bags, labels, balancing_weights(labels), start.layers[0], how, self.seed
+            bags, labels, balancing_weights(labels), start.layers[0], how, self._seed
         )
         self.attention = Attention(space.raw(Dense([content])), space.raw(Dense([gate])), score[0][:, 0])
         return Dense([head])
 
-    def _fit_dense(self, head: DenseHead, taught: Sequence[Pick], watched: Sequence[Pick]) -> Dense:
+    def _fit_dense(
+        self,
+        head: DenseHead,
+        taught: Sequence[Pick],
+        watched: Sequence[Pick],
+        checkpoint: Path,
+        advance: Counted,
+    ) -> Dense:
         from cystlens.networks import training
 
         features, projection = self.features(taught), None
         if head.components or head.selected:
-            projection = fit_projection(features[:, 0], labels_of(taught), head, self.seed)
+            projection = fit_projection(features[:, 0], labels_of(taught), head, self._seed)
 
         def examples(values: Floats, picks: Sequence[Pick]) -> FeatureExamples:
             values = (values - projection[0]) @ projection[1] if projection else values
             return FeatureExamples(values.astype(np.float32, copy=False), labels_of(picks))
 
         known = examples(features, taught)
-        network = training.new_head(known.features.shape[2], len(self.target.classes), head, self.seed)
+        network = training.new_head(known.features.shape[2], len(self._target.classes), head, self._seed)
         self.curves[f"{self.branch.name}: dense layers"] = training.fit(
             network,
             known,
             examples(self.features(watched), watched) if watched else None,
             head,
-            seed=self.seed,
-            checkpoint=self.checkpoints / "dense.pt",
-            # Beside a network's epochs, these take no time worth showing.
-            advance=int if self._network else self.advance,
+            seed=self._seed,
+            checkpoint=checkpoint,
+            advance=advance,
         )
         dense = Dense(list(network.dense_arrays()))
         return dense.after(*projection) if projection else dense
 
     def _tiles(self, picks: Sequence[Pick]) -> TileExamples:
-        return TileExamples(self.material, picks, self.branch.select_regions, self.recipe.augment)
+        recipe = self._setting.recipe
+        return TileExamples(
+            self._setting.read_pixels, recipe.tiles, picks, self.branch.select_regions, recipe.augment
+        )
 
     def features(self, picks: Sequence[Pick]) -> Floats:
         """Tiles x (1 + views) x features."""
@@ -147,20 +175,18 @@ class BranchFit:
             return predict(
                 self._network.encoder, (tiles for tiles, _ in self._tiles(picks).batches(64, None))
             )[:, None]
-        return np.concatenate(
-            [self.material.features(pick.source, self.encoding)[pick.tiles] for pick in picks]
-        )
+        return np.concatenate([self._setting.material.features(pick, self.encoding) for pick in picks])
 
     def shifted_tiles(self, cases: Sequence[int]) -> tuple[Tiles, Floats] | tuple[None, None]:
         """Randomly shifted copies of some of these cases' tiles, and how far each copy's features moved."""
-        if self._network or not (picks := self.material.shifting.training_picks(cases)):
+        if self._network or not (picks := self._setting.shifting.training_picks(cases)):
             return None, None
-        copies = np.concatenate([self.material.shifting.random(pick, self.encoding) for pick in picks])
+        copies = np.concatenate([self._setting.shifting.random(pick, self.encoding) for pick in picks])
         return _as_tiles(copies, picks), (copies - self.features(picks)[:, :1]).reshape(-1, copies.shape[2])
 
     def under_standard_shifts(self, picks: Sequence[Pick]) -> Floats:
         """Tiles x shifts x features."""
-        shifting = self.material.shifting
+        shifting = self._setting.shifting
         if not self._network:
             return np.concatenate([shifting.standard(pick, self.encoding) for pick in picks])
         from cystlens.networks.training import predict
@@ -172,10 +198,15 @@ class BranchFit:
             *pixels.shape[:2], -1
         )
 
+    @property
+    def precision(self) -> Precision:
+        """Of the features that its head learns from."""
+        encodings = self._setting.material.extractor.encodings
+        return "float32" if self.branch.network else encodings[self.encoding].runner.precision
+
     def graph(self) -> Graph:
-        assert self.record
         if not self._network:
-            return pretrained_graph(self.record, self.branch.input or self._side)
+            return self._setting.material.extractor.encodings[self.encoding].runner.graph
         from cystlens.networks.export import to_onnx
 
         return Graph(to_onnx(self._network.encoder, self._side))

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from cystlens.encoders.survey import Survey
+from cystlens.models.fitting.branches import Records
 from cystlens.models.fitting.shifting import TESTED_TILES, TRAINING_TILES
-from cystlens.models.fitting.tiles import Job, Records, TileTrainer
+from cystlens.models.fitting.tiles import Job, TileTrainer
 from cystlens.models.recipe import Recipe
 from cystlens.tiles.shifts import STANDARD_SHIFTS
 
@@ -66,11 +67,12 @@ def network_seconds(trainer: TileTrainer, jobs: Sequence[Job]) -> float:
     """The time that the recipe's networks and dense layers will take to train, from a few timed steps."""
     from cystlens.networks import training
 
-    side, classes, seconds = trainer.recipe.tiles.input, len(trainer.target.classes), 0.0
-    for branch in trainer.recipe.branch:
-        record = trainer.records.get(branch.encoder)
+    setting = trainer.setting
+    side, classes, seconds = setting.recipe.tiles.input, len(setting.target.classes), 0.0
+    for branch in setting.recipe.branch:
+        record = setting.records.get(branch.encoder)
         if branch.network and record:
-            network = training.new_network(record, side, classes, branch.network, 0)
+            network = training.new_network(record, side, classes, branch.network, 0, setting.device)
             each = training.seconds_per_example(network, np.zeros((side, side, 3), np.uint8), branch.network)
             seconds += each * (branch.network.epochs + 3 * _SCORING_COST)
         elif branch.dense:
@@ -79,4 +81,4 @@ def network_seconds(trainer: TileTrainer, jobs: Sequence[Job]) -> float:
             seconds += branch.dense.epochs * training.seconds_per_example(
                 head, np.zeros(width, np.float32), branch.dense
             )
-    return seconds * sum(len(pick.tiles) for job in jobs for pick in trainer.taught(job))
+    return seconds * sum(map(trainer.tiles_in_an_epoch, jobs))

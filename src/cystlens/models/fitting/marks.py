@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import shapely
 
 from cystlens.arrays import Flags, Ints
-from cystlens.cohort.cases import Case, Image
+from cystlens.cohort.cases import Case, Cohort, Image, Problem
 from cystlens.cohort.labels import class_lookup
 from cystlens.cohort.table import folded
 from cystlens.errors import InputError, some_of
@@ -64,6 +65,27 @@ def read_marks(image: Image, case: Case, target: Target) -> Marks | None:
             f"{some_of(target.classes)}, or move the file away from its image."
         )
     return Marks(taught, sorted(ignored))
+
+
+def cohort_marks(cohort: Cohort, target: Target) -> dict[Path, Marks]:
+    """A file that cannot be used becomes a problem that stops the run."""
+    found = {}
+    for case in cohort.cases:
+        for image in case.images:
+            try:
+                if marks := read_marks(image, case, target):
+                    found[image.path] = marks
+            except InputError as error:
+                cohort.problems.append(Problem("stop", str(error), image.row))
+    if found:
+        ignored = sorted({name for marks in found.values() for name in marks.ignored})
+        unused = f" Areas named {some_of(ignored)} are neither lining nor a class, and label nothing." * bool(
+            ignored
+        )
+        cohort.problems.append(
+            Problem("note", f"Annotations label the tiles of {len(found)} images.{unused}")
+        )
+    return found
 
 
 def marked_tiles(marks: Marks, grid: Grid) -> Ints:

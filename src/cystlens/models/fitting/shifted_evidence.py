@@ -1,12 +1,13 @@
 """Estimate a case's evidence under each standard shift, from the few of its tiles that were shifted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from msgspec.structs import replace
 
 from cystlens.arrays import Floats, softmax
 from cystlens.models.evidence import Evidence
+from cystlens.models.fitting.tiles import Scored
 
 
 def _numbers(evidence: Evidence) -> Floats:
@@ -17,10 +18,9 @@ def _numbers(evidence: Evidence) -> Floats:
     )
 
 
-def under_shifts(
-    whole: Mapping[int, Evidence], samples: Mapping[int, Sequence[Evidence]]
-) -> dict[int, list[Evidence]]:
-    """`samples` holds each case's sample as it is, then under each shift. Its mean change moves every tile."""
+def changes_under_shifts(cases: Mapping[int, Scored]) -> dict[int, Floats]:
+    """For each case, shifts x values: the mean change of its sample, which is to move every tile."""
+    samples = {case: scored.sample for case, scored in cases.items() if scored.sample}
     if not samples:
         return {}
     # For each case: shifts x tiles x values.
@@ -34,16 +34,18 @@ def under_shifts(
     # A small sample's mean scatters more than the whole case's would, so it is drawn toward that of all cases.
     within = sum(own.var(axis=1) * own.shape[1] for own in changes) / max((sampled - 1).sum(), 1)
     between = np.maximum(means.var(axis=0) - within * np.mean(1 / sampled), 1e-9)
-    moved = {}
-    for case, mean, count in zip(samples, means, sampled, strict=True):
-        own, usual = whole[case], means.mean(axis=0)
-        change = usual + (mean - usual) * np.sqrt(
-            (between + within / len(own.distance)) / (between + within / count)
+    usual, tiles = means.mean(axis=0), [len(cases[case].evidence.distance) for case in samples]
+    return {
+        case: usual + (mean - usual) * np.sqrt((between + within / whole) / (between + within / count))
+        for case, mean, count, whole in zip(samples, means, sampled, tiles, strict=True)
+    }
+
+
+def moved(evidence: Evidence, changes: Iterable[Floats]) -> Iterator[Evidence]:
+    for change in changes:
+        shifted = _numbers(evidence) + change
+        yield replace(
+            evidence,
+            by_branch=softmax(shifted[:, :-1].reshape(evidence.by_branch.shape)),
+            distance=shifted[:, -1],
         )
-        moved[case] = [
-            replace(
-                own, by_branch=softmax(shifted[:, :-1].reshape(own.by_branch.shape)), distance=shifted[:, -1]
-            )
-            for shifted in _numbers(own) + change[:, None]
-        ]
-    return moved

@@ -1,67 +1,48 @@
-"""Fit a tile model on some cases, and score others with it."""
+"""Fit a tile model on a sample of some cases' tiles, and score every tile of others with it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, chain, groupby
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cystlens.arrays import Flags, Floats
-from cystlens.encoders.extraction import Encoding, Extractor
-from cystlens.encoders.graphs import pretrained_graph
-from cystlens.encoders.runtime import Graph, Runner
+from cystlens.encoders.runtime import Graph
+from cystlens.encoders.stored import StoredFeatures
 from cystlens.errors import InputError
 from cystlens.models.classifiers import Dense
-from cystlens.models.evidence import Evidence, TileCount, TileModel
-from cystlens.models.fitting.branches import BranchFit
+from cystlens.models.evidence import Evidence, TileModel
+from cystlens.models.fitting.branches import BranchFit, Counted, Setting
 from cystlens.models.fitting.heads import fit_training_tissue
 from cystlens.models.fitting.linear import fit_logistic
-from cystlens.models.fitting.material import Material, Pick, labels_of, owners_of
-from cystlens.models.fitting.shifted_evidence import under_shifts
-from cystlens.models.recipe import Branch, Recipe
-from cystlens.models.target import Target
-from cystlens.networks.settings import EncoderRecord, Epoch
+from cystlens.models.fitting.material import Pick, labels_of, owners_of
+from cystlens.networks.settings import Epoch
 
 _WATCHED_TILES = 256
 _DESCRIBING_TILES = 20_000  # for the training tissue and the lining detector
 _LINING_STRENGTH = 0.01
-
-Records = Mapping[str, EncoderRecord]  # by the name that the recipe gives
-
-
-def _frozen_encodings(recipe: Recipe) -> dict[object, Branch]:
-    """Branches that see tiles in the same way share their features."""
-    return {_encoding_key(branch): branch for branch in recipe.branch if not branch.network}
-
-
-def _encoding_key(branch: Branch) -> object:
-    return branch.encoder, branch.input, branch.select_regions, branch.views
-
-
-def frozen_extractor(recipe: Recipe, records: Records) -> Extractor:
-    """For the branches whose encoders do not learn, and whose features can therefore be cached."""
-    branches = _frozen_encodings(recipe).values()
-    graphs = [
-        pretrained_graph(records[branch.encoder], branch.input or recipe.tiles.input) for branch in branches
-    ]
-    runners = {graph: Runner(graph) for graph in graphs}
-    return Extractor(
-        recipe.tiles,
-        [
-            Encoding(runners[graph], b.select_regions, recipe.augment, b.views)
-            for b, graph in zip(branches, graphs, strict=True)
-        ],
-    )
+# Heads learn from this many feature values, shared out between the cases, whatever the size of the cohort.
+_SAMPLED_VALUES = 50_000_000
+_LEAST_PER_CASE = 48
+_SCORED_AT_ONCE = 4096
 
 
 class TileFit(Struct, frozen=True):
-    evidence: dict[int, Evidence]  # of the cases that were scored
+    model: TileModel
     curves: dict[str, list[Epoch]]
-    shifted: dict[int, list[Evidence]] = {}  # of the same cases, under each of the standard shifts
-    # Only the last fit, on everyone, keeps these.
-    model: TileModel | None = None
-    graphs: list[Graph] = []
+    graphs: list[Graph]  # only of the last fit, on everyone
+
+
+class Scored(Struct, frozen=True):
+    """A case, by a model that did not learn from it."""
+
+    evidence: Evidence
+    sample: list[Evidence]  # a few of its tiles as they are, then under each of the standard shifts
 
 
 @dataclass(frozen=True)
@@ -71,85 +52,132 @@ class Job:
     watched: bool = False  # the scored cases are also followed in the curves, and tested under shifts
 
 
+class Sample(NamedTuple):
+    taught: list[Pick]
+    watched: list[Pick]
+    described: list[Pick]
+    marked: list[Pick]
+
+
 @dataclass(frozen=True)
 class TileTrainer:
-    material: Material
-    recipe: Recipe
-    records: Records  # empty for features that another tool made
-    target: Target
-    seed: int
+    setting: Setting
     outcomes: tuple[Floats, Flags] | None  # times and events, for time to recurrence
 
-    def taught(self, job: Job) -> list[Pick]:
+    def teachers(self, job: Job) -> list[int]:
         cases = np.array(job.train)
         if self.outcomes:
             # A patient who left before half of the recurrences had come is no example of "no recurrence".
             times, events = (own[cases] for own in self.outcomes)
             followed = min(np.median(times[events]), np.median(times[~events]))
             cases = cases[events | (times >= followed)]
-        return self.material.picks(cases.tolist(), self.recipe.tiles_per_case)
+        return cases.tolist()
 
-    def run(self, job: Job, checkpoints: Path, advance: Callable[[int], object]) -> TileFit:
-        taught, material = self.taught(job), self.material
-        if absent := set(range(len(self.target.classes))) - set(labels_of(taught).tolist() if taught else ()):
+    def streamed(self, job: Job) -> list[Pick]:
+        """For a network, which needs no tile in memory."""
+        return self.setting.material.picks(self.teachers(job), self.setting.recipe.tiles_per_case)
+
+    def tiles_in_an_epoch(self, job: Job) -> int:
+        picks = self.streamed(job) if self.setting.recipe.trains_network else self.sample(job).taught
+        return sum(len(pick.tiles) for pick in picks)
+
+    @cached_property
+    def tiles_per_case(self) -> int:
+        """That heads learn from."""
+        recipe, material = self.setting.recipe, self.setting.material
+        stored = material.extractor.kind.width if isinstance(material.extractor, StoredFeatures) else 0
+        branches = [*recipe.frozen_encodings, *(branch for branch in recipe.branch if branch.network)]
+        width = sum(stored or self.setting.records[b.encoder].features * (1 + b.views) for b in branches)
+        most = max(_LEAST_PER_CASE, _SAMPLED_VALUES // (width * len(material.cases)))
+        return min(most, recipe.tiles_per_case or most)
+
+    def sample(self, job: Job) -> Sample:
+        material = self.setting.material
+        most = min(-(-_DESCRIBING_TILES // len(material.cases)), self.tiles_per_case)
+        return Sample(
+            material.picks(self.teachers(job), self.tiles_per_case),
+            material.picks(job.scored, -(-_WATCHED_TILES // len(job.scored))) if job.watched else [],
+            material.picks(job.train, most, "all"),
+            material.picks(job.train, most, "marked"),
+        )
+
+    def hold_samples(self, jobs: Sequence[Job]) -> None:
+        material, shifting = self.setting.material, self.setting.shifting
+        if encodings := range(len(self.setting.recipe.frozen_encodings)):
+            everyone = range(len(material.cases))
+            samples = chain.from_iterable(picks for job in jobs for picks in self.sample(job))
+            material.hold(
+                chain(samples, shifting.training_picks(everyone), shifting.tested_picks(everyone)), encodings
+            )
+
+    def branches(self) -> list[BranchFit]:
+        shared: dict[Any, Any] = {}
+        return [BranchFit(branch, self.setting, shared) for branch in self.setting.recipe.branch]
+
+    def fit(self, job: Job, branches: Sequence[BranchFit], checkpoints: Path, advance: Counted) -> TileFit:
+        sample, classes, first = self.sample(job), self.setting.target.classes, branches[0]
+        if absent := set(range(len(classes))) - set(
+            labels_of(sample.taught).tolist() if sample.taught else ()
+        ):
             raise InputError(
-                f"In one fold, no training tile is labelled '{self.target.classes[min(absent)]}'. "
+                f"In one fold, no training tile is labelled '{classes[min(absent)]}'. "
                 "Add patients of that class, or check the annotations and the image labels."
             )
-        watched = material.picks(job.scored, -(-_WATCHED_TILES // len(job.scored))) if job.watched else []
-        branches = self._branches(checkpoints, advance)
-        heads, first = [branch.fit(taught, watched) for branch in branches], branches[0]
-        most = min(-(-_DESCRIBING_TILES // len(job.train)), self.recipe.tiles_per_case or _DESCRIBING_TILES)
-        known, shifted = (
-            first.features(material.picks(job.train, most, "all"))[:, 0],
-            first.shifted_tiles(job.train)[0],
-        )
+        heads = []
+        for number, own in enumerate(branches):
+            if own.branch.network:
+                own.fit_network(
+                    self.streamed(job), sample.watched, checkpoints / f"{number}-network.pt", advance
+                )
+            heads.append(
+                own.fit_head(sample.taught, sample.watched, checkpoints / f"{number}-dense.pt", advance)
+            )
+        first.shared.clear()
+        known, shifted = first.features(sample.described)[:, 0], first.shifted_tiles(job.train)[0]
         # Tissue that a model has been taught to read under other stains and light is not unfamiliar there.
         tissue = fit_training_tissue(np.concatenate([known, shifted.features]) if shifted else known)
-        lining = _fit_lining(first, material.picks(job.train, most, "marked"))
-        model = TileModel(heads, tissue, lining, [branch.attention for branch in branches])
-        curves = {name: history for branch in branches for name, history in branch.curves.items()}
-        if not job.scored:
-            return TileFit({}, curves, {}, model, [branch.graph() for branch in branches if branch.record])
-        evidence, samples = {}, {}
-        for case in job.scored:
-            picks, counts = (
-                material.picks([case], None, "all"),
-                [image.count for image in material.cases[case]],
-            )
-            evidence[case] = model.evidence([branch.features(picks)[:, 0] for branch in branches], counts)
-            if job.watched and (picks := material.shifting.tested_picks([case])):
-                views = [
-                    np.concatenate([b.features(picks)[:, :1], b.under_standard_shifts(picks)], axis=1)
-                    for b in branches
-                ]
-                count = [TileCount(len(views[0]), 0, 0, False)]
-                samples[case] = [
-                    model.evidence([own[:, at] for own in views], count) for at in range(views[0].shape[1])
-                ]
-        return TileFit(evidence, curves, under_shifts(evidence, samples))
+        return TileFit(
+            TileModel(heads, tissue, _fit_lining(first, sample.marked), [own.attention for own in branches]),
+            {name: history for own in branches for name, history in own.curves.items()},
+            [] if job.scored else [own.graph() for own in branches if own.record],
+        )
 
-    def _branches(self, checkpoints: Path, advance: Callable[[int], object]) -> list[BranchFit]:
-        encodings, shared = list(_frozen_encodings(self.recipe)), dict[object, object]()
-        return [
-            BranchFit(
-                branch,
-                self.records.get(branch.encoder),
-                -1 if branch.network else encodings.index(_encoding_key(branch)),
-                self.material,
-                self.recipe,
-                self.target,
-                self.seed,
-                checkpoints / str(number),
-                advance,
-                shared,
+    def score(
+        self, case: int, models: Mapping[Job, TileModel], branches: Sequence[BranchFit]
+    ) -> Iterator[tuple[Job, Scored]]:
+        """The case's features are read once, a part at a time, for all of the models."""
+        material, parts = self.setting.material, {job: list[Evidence]() for job in models}
+        picks = material.picks([case], None, "all")
+        ends = accumulate(len(pick.tiles) for pick in picks)
+        for _, group in groupby(picks, lambda _: next(ends) // _SCORED_AT_ONCE):
+            features = _of_each(branches, list(group))
+            for job, model in models.items():
+                parts[job].append(model.evidence([own[:, 0] for own in features], []))
+        views = self._under_shifts(case, branches) if any(job.watched for job in models) else []
+        for job, model in models.items():
+            evidence = replace(
+                Evidence.joined(parts.pop(job)), images=[image.count for image in material.cases[case]]
             )
-            for number, branch in enumerate(self.recipe.branch)
+            shifts = range(views[0].shape[1] if views and job.watched else 0)
+            yield job, Scored(evidence, [model.evidence([own[:, at] for own in views], []) for at in shifts])
+
+    def _under_shifts(self, case: int, branches: Sequence[BranchFit]) -> list[Floats]:
+        """For each branch: tiles x (1 + shifts) x features."""
+        picks = self.setting.shifting.tested_picks([case])
+        return [
+            np.concatenate([own.features(picks)[:, :1], own.under_standard_shifts(picks)], axis=1)
+            for own in (branches if picks else ())
         ]
 
 
+def _of_each(branches: Sequence[BranchFit], picks: Sequence[Pick]) -> list[Floats]:
+    keys = [id(own) if own.branch.network else own.encoding for own in branches]
+    features = {key: own.features(picks) for key, own in dict(zip(keys, branches, strict=True)).items()}
+    return [features[key] for key in keys]
+
+
 def _fit_lining(branch: BranchFit, picks: Sequence[Pick]) -> Dense | None:
-    marks = [pick.source.lining[pick.tiles] for pick in picks if pick.source.lining is not None]
+    marks = [pick.image.lining[pick.tiles] for pick in picks if pick.image.lining is not None]
     if not marks or len(np.unique(labels := np.concatenate(marks).astype(int))) < 2:
         return None
     return fit_logistic(branch.features(picks)[:, 0], labels, owners_of(picks), _LINING_STRENGTH)

@@ -8,6 +8,7 @@ from cystlens.evaluation.intervals import RESAMPLES
 from cystlens.models.recipe import Branch
 from cystlens.networks.settings import EncoderRecord, Training
 from cystlens.reports.run.record import Run
+from cystlens.tiles.cutting import LARGE_TILES
 
 
 def methods_paragraph(run: Run) -> str:
@@ -82,7 +83,19 @@ def _images(run: Run) -> list[str]:
         "Classes were weighted equally." + copies * bool(recipe.shifted_copies and not run.stored),
         f"A case's score was {rules[recipe.case.rule]}, over "
         f"{'all of its images' if recipe.case.slides == 'all' else 'its largest image'}.",
+        f"Features were computed in {' and '.join(dict.fromkeys(run.precisions))}." * bool(run.precisions),
+        two_passes_sentence(run),
     ]
+
+
+def two_passes_sentence(run: Run) -> str:
+    if not (passes := run.summary.two_passes):
+        return ""
+    return (
+        f"As in diagnosis, the {passes['cases']:,} cases with an image of over {LARGE_TILES:,} tiles were judged in "
+        f"two passes, which encoded {passes['share_at_full_resolution']:.0%} of their tiles on average; "
+        f"{passes['same_call_as_exhaustive']:,} got the same result as from every tile."
+    )
 
 
 def _branch(branch: Branch, record: EncoderRecord | None) -> str:

@@ -11,7 +11,7 @@ from cystlens import __version__
 from cystlens.cohort.cases import Case
 from cystlens.evaluation.shortcuts import is_alarming
 from cystlens.files import write_file
-from cystlens.models.fitting.validation import ONE_SLIDE
+from cystlens.models.fitting.held_out import ONE_SLIDE
 from cystlens.models.judging import Verdict, verdict_on
 from cystlens.reports.pages import Report, write_report
 from cystlens.reports.run import calls, cohort, moving, recurrence, stages
@@ -86,6 +86,7 @@ def _metrics(run: Run) -> dict[str, Any]:
         "cystlens": __version__,
         "recipe": run.recipe.name,
         "validation": run.method,
+        "precision": list(dict.fromkeys(run.precisions)),
         "seed": run.seed,
         "synthetic": run.synthetic,
         "model_classes": target.classes,

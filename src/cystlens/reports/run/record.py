@@ -12,7 +12,7 @@ from cystlens.evaluation.summary import Summary
 from cystlens.models.fitting.validation import Validation
 from cystlens.models.judging import CaseModel, Verdict
 from cystlens.models.recipe import Recipe
-from cystlens.networks.settings import EncoderRecord
+from cystlens.networks.settings import EncoderRecord, Precision
 from cystlens.reports.names import Names
 from cystlens.tiles.cutting import Layout
 
@@ -27,6 +27,7 @@ class Run:
     cohort: Cohort
     recipe: Recipe
     encoders: Sequence[EncoderRecord]  # of its branches
+    precisions: Sequence[Precision]  # in which their features were computed
     stored: FeatureKind | None
     method: str  # of validation, in words
     summary: Summary

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from cystlens.errors import InputError
-from cystlens.models.fitting.validation import ONE_SLIDE, HeldOut
+from cystlens.models.fitting.held_out import ONE_SLIDE, HeldOut
 from cystlens.models.rules import SHARE_SCALE, HistogramRule, ShareRule, tile_weights
 from cystlens.reports import plots
+from cystlens.reports.glimpses import Glimpse, glimpse, strongest_fields, with_tiles
 from cystlens.reports.pages import Block, Gallery, Picture, Table, Text, percent
-from cystlens.reports.pictures import Glimpse, glimpse, strongest_fields
 from cystlens.reports.run.calls import positive_name, roc_curves, title_of
+from cystlens.reports.run.methods import two_passes_sentence
 from cystlens.reports.run.record import Run
 from cystlens.slides.opening import open_slide
 
@@ -27,12 +28,12 @@ def _glimpses(run: Run, one: HeldOut, toward: int, most: int) -> list[Glimpse]:
         (pair for pair in parts if len(pair[1].distance)),
         key=lambda pair: -pair[1].probabilities[:, toward].mean(),
     )
-    selects, glimpses = any(branch.select_regions for branch in run.recipe.branch), []
+    glimpses = []
     for image, part in ranked[:most]:
         # An image that has vanished since it was scored costs only its picture.
         with suppress(InputError), open_slide(image.path, image.mpp) as slide:
-            seen = glimpse(
-                run.names.file(image.path), slide, None, run.layouts[image.path], part.probabilities, selects
+            seen = with_tiles(
+                glimpse(run.names.file(image.path), slide), slide, run.layouts[image.path], part, run.recipe
             )
             glimpses.append(replace(seen, weights=tile_weights(run.model.rule, part)))
     return glimpses
@@ -80,6 +81,8 @@ def mistake_blocks(run: Run) -> list[Block]:
 
 def tile_blocks(run: Run) -> list[Block]:
     summary, target, blocks = run.summary, run.summary.target, list[Block]()
+    if summary.two_passes:
+        blocks.append(Text(f"{two_passes_sentence(run)} The figures per case are those of the two passes."))
     if tiles := summary.finer.get("tile"):
         caption = f"ROC per tile: AUC {summary.finer_figures['tile']['auc']}."
         blocks.append(

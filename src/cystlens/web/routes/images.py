@@ -82,13 +82,17 @@ def get_tissue(here: Here, image: Id) -> Response:
 
 @router.get("/findings")
 def get_findings(here: Here, image: Id, blind: bool = False) -> Response:
-    """The usable tiles with their probability of each class, and the tiles that were left out, by fault."""
+    """The usable tiles with their probability of each class, and the tiles that were left out, by fault.
+
+    After two passes, `full_resolution` says which tiles were encoded. The others' probabilities are guesses.
+    """
     found = Findings.load(_kept(here, image, ".npz"))
     return JSONResponse(
         {
             "size": found.size.tolist(),
             "corners": found.usable.corners.tolist(),
             "probabilities": [] if blind else found.probabilities.astype(float).round(3).tolist(),
+            "full_resolution": None if blind or found.closely is None else found.closely.tolist(),
             "left_out": {
                 fault.in_words: found.corners[found.faults == fault].tolist()
                 for fault in Fault
@@ -106,7 +110,7 @@ def export_for_qupath(here: Here, image: Id) -> Response:
         Result.model_validate_json(image_row(here, image)["result"]),
     )
     heatmap = (
-        heatmap_features(found.usable, found.probabilities, result.classes, result.heated)
+        heatmap_features(found.usable, found.probabilities, result.classes, result.heated, found.closely)
         if result.classes
         else []
     )

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from cystlens.cohort import reading, table
 from cystlens.files import is_within
-from cystlens.models.model import MAX_UNPACKED_BYTES
+from cystlens.models.model_file import MAX_UNPACKED_BYTES
 from cystlens.models.recipe import built_in_recipes
 from cystlens.web import jobs, uploads
 from cystlens.web.cases import ConflictError

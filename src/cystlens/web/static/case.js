@@ -28,7 +28,13 @@ function opinions(one, act) {
     return h("div.opinion", {}, h("b", {}, STATES[one.state]), h("div.row", {}, one.state === "running" && h("progress", { value: one.progress }), action));
   }
   if (one.withheld) return h("div.opinion", {}, h("b", {}, "Blind reading"), h("p", {}, "The model's opinion appears when you have saved your own."));
-  return [opinion(one.result, one.result.risk !== null && "Recurrence"), one.result.recurrence && opinion(one.result.recurrence, "Recurrence")];
+  const { tiles, tiles_at_full_resolution: closely, risk, recurrence } = one.result;
+  const passes = `${closely.toLocaleString("en")} of ${tiles.toLocaleString("en")} tiles were examined at full resolution, and the rest in a first pass. `;
+  return [
+    opinion(one.result, risk !== null && "Recurrence"),
+    recurrence && opinion(recurrence, "Recurrence"),
+    closely < tiles && h("p.faint", {}, passes, button("Examine every tile", () => act("submit", { exhaustive: true }))),
+  ];
 }
 
 function reviewForm(status, classes, save) {
@@ -141,6 +147,7 @@ export async function casePage({ main, status, signal, id }) {
     h: () => stage.toggle("heat"),
     t: () => stage.toggle("tissue"),
     q: () => stage.toggle("quality"),
+    r: () => stage.toggle("resolution"),
     m: () => teaching.markCentre(false),
     x: () => teaching.markCentre(true),
   };

@@ -3,7 +3,8 @@ import { api, button, fill, h } from "./common.js";
 
 const HEAT = [[0, 114, 178], [247, 247, 247], [230, 159, 0]];
 const FAULTS = ["#000000", "#d55e00", "#56b4e9", "#f0e442", "#cc79a7", "#332288", "#44aa99", "#882255", "#999933"];
-const LAYERS = { heat: ["Heatmap", "h"], tissue: ["Tissue", "t"], quality: ["Quality", "q"] };
+const CLOSELY = "#332288";
+const LAYERS = { heat: ["Heatmap", "h"], tissue: ["Tissue", "t"], quality: ["Quality", "q"], resolution: ["Resolution", "r"] };
 
 function heatColour(share) {
   const [from, to, part] = share < 0.5 ? [HEAT[0], HEAT[1], 2 * share] : [HEAT[1], HEAT[2], 2 * share - 1];
@@ -11,7 +12,7 @@ function heatColour(share) {
 }
 
 export class Stage {
-  shown = { heat: true, tissue: false, quality: false };
+  shown = { heat: true, tissue: false, quality: false, resolution: false };
   painters = []; // drawn above the overlays, in image pixels
   image = null;
 
@@ -78,14 +79,15 @@ export class Stage {
 
   describe() {
     const { heat, heatName, tissue, findings } = this.image ?? {};
-    const available = { heat: heat?.length, tissue, quality: findings };
+    const available = { heat: heat?.length, tissue, quality: findings, resolution: findings?.full_resolution };
     const on = (layer) => Boolean(this.shown[layer] && available[layer]);
-    for (const toggle of this.toggles) Object.assign(toggle, { ariaPressed: on(toggle.name), disabled: !available[toggle.name] });
+    for (const toggle of this.toggles) Object.assign(toggle, { ariaPressed: on(toggle.name), disabled: !available[toggle.name], hidden: toggle.name === "resolution" && !available.resolution });
     const swatch = (colour, text) => [h("span.swatch", { style: `background: ${colour}` }), text];
     const faults = Object.entries(findings?.left_out ?? {}).map(([name, corners], at) => swatch(FAULTS[at], `${name} (${corners.length})`));
     fill(
       this.legend,
-      on("heat") && h("div", {}, `${heatName}: 0`, h("span.swatch.heat"), "100%"),
+      on("heat") && h("div", {}, `${heatName}: 0`, h("span.swatch.heat"), "100%", available.resolution && ". Pale tiles are guesses from the first pass"),
+      on("resolution") && h("div", {}, swatch(CLOSELY, "examined at full resolution")),
       on("tissue") && h("div", {}, swatch("#009e73", "tissue")),
       on("quality") && h("div", {}, faults.length ? ["Left out:", faults] : "No tile was left out"),
     );
@@ -125,7 +127,9 @@ export class Stage {
     };
     context.globalAlpha = this.opacity.value;
     if (this.shown.tissue && tissue?.naturalWidth) context.drawImage(tissue, across(0), down(0), width * zoom * ratio, height * zoom * ratio);
-    if (this.shown.heat) heat?.forEach((colour, at) => tile(findings.corners[at], colour));
+    const closely = findings?.full_resolution;
+    if (this.shown.heat) heat?.forEach((colour, at) => tile(findings.corners[at], closely && !closely[at] ? colour.replace(")", ", 0.5)") : colour));
+    if (this.shown.resolution) closely?.forEach((was, at) => was && tile(findings.corners[at], CLOSELY));
     if (this.shown.quality && findings) Object.values(findings.left_out).forEach((corners, at) => corners.forEach((one) => tile(one, FAULTS[at])));
     context.globalAlpha = 1;
     context.setTransform(zoom * ratio, 0, 0, zoom * ratio, corner.x * ratio, corner.y * ratio);

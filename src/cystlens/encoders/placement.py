@@ -1,0 +1,92 @@
+"""Choose where a frozen encoder runs, and in which precision."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import get_args
+
+from msgspec.structs import replace
+
+from cystlens.encoders.cache import Cache
+from cystlens.encoders.gpu import GpuRunner, has_gpu
+from cystlens.encoders.graphs import pretrained_graph
+from cystlens.encoders.precision import LEAST_HALF_AGREEMENT, agreement
+from cystlens.encoders.runtime import Runner, has_bfloat16
+from cystlens.errors import UsageError, suggestion
+from cystlens.files import key_of
+from cystlens.networks.settings import EncoderRecord, Precision
+from cystlens.progress import say
+
+DEVICES, PRECISIONS = ("auto", "cpu", "cuda"), ("auto", *get_args(Precision))
+_ON_GPU = ("auto", "float16", "float32")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """As the user asked for it."""
+
+    device: str = "auto"
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        for kind, name, known in (
+            ("device", self.device, DEVICES),
+            ("precision", self.precision, PRECISIONS),
+        ):
+            if name not in known:
+                raise UsageError(f"There is no {kind} '{name}'. {suggestion(name, known)}")
+        if (self.device, self.precision in _ON_GPU) == ("cuda", False):
+            raise UsageError(f"{self.precision} is for the CPU. A GPU takes float16 or float32.")
+        if (self.device, self.precision) == ("cpu", "float16"):
+            raise UsageError("float16 is for a GPU. The CPU takes int8, bfloat16 or float32.")
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.device == "cuda" or self.precision == "float16"
+
+    def uses_gpu(self) -> bool:
+        """On the computer that calls this."""
+        found = self.device != "cpu" and self.precision in _ON_GPU and has_gpu()
+        if self.needs_gpu and not found:
+            raise UsageError(
+                "No GPU was found for --device cuda or float16. It needs an NVIDIA driver, and the 'train' extra "
+                "with a CUDA build of PyTorch. Or use --device cpu."
+            )
+        return found
+
+
+def fastest_runner(record: EncoderRecord, side: int, hardware: Hardware) -> Runner:
+    """On the computer that calls this. Half precision is used only if it gives the features of float32."""
+    asked = hardware.precision
+    if hardware.uses_gpu():
+        try:
+            return _on_gpu(replace(record, precision="float32"), side, asked)
+        except UsageError as error:
+            if hardware.needs_gpu:
+                raise
+            say(f"{error} Encoding on the CPU.")
+    if asked != "auto" and not (
+        record.precision == "measured" and pretrained_graph(record, side).precision == asked
+    ):
+        record = replace(record, precision="int8" if asked == "int8" else "float32")
+    own = Runner(pretrained_graph(record, side))
+    if asked == "bfloat16" or (asked == "auto" and own.precision == "float32" and has_bfloat16()):
+        half = Runner(own.graph, "bfloat16")
+        kept = Cache.of("encoders").fetch(
+            key_of("agreement", half.digest), float, partial(agreement, own, half, side)
+        )
+        if kept >= LEAST_HALF_AGREEMENT:
+            return half
+    if asked not in ("auto", own.precision):
+        raise UsageError(f"The encoder {record.architecture} cannot run in {asked}. Use --precision float32.")
+    return own
+
+
+def _on_gpu(record: EncoderRecord, side: int, asked: str) -> Runner:
+    """Checked against the CPU on every run, as drivers and cards differ."""
+    exact = Runner(pretrained_graph(record, side))
+    runner = GpuRunner(exact.graph, "float32" if asked == "float32" else "float16", record, side)
+    if (kept := agreement(exact, runner, side)) < LEAST_HALF_AGREEMENT:
+        raise UsageError(
+            f"On this GPU in {runner.precision}, the features agree with the CPU's only to {kept:.2f}."
+        )
+    return runner

@@ -1,0 +1,48 @@
+"""Whether the tiles that were not encoded could change a case's call."""
+
+from collections.abc import Sequence
+from itertools import chain, product
+
+import numpy as np
+
+from cystlens.arrays import Floats
+from cystlens.models.evidence import Evidence
+from cystlens.models.judging import AMBIGUOUS, CaseModel, verdict_on
+from cystlens.models.passes import Passes
+from cystlens.models.risk import Values
+from cystlens.models.target import Target
+
+_HALF_SAMPLES = 16
+_DEVIATIONS = 3.5
+
+
+def in_doubt(images: Sequence[Passes], model: CaseModel, target: Target, covariates: Values) -> bool:
+    """A call stands only if it survives the worst of both: an unlucky sample, and a lesion that it missed."""
+    if all(image.finished for image in images):
+        return False
+    rng, classes = np.random.default_rng(0), range(len(target.classes))
+    cases = chain(
+        [[image.estimate() for image in images]],
+        ([image.hiding(label) for image in images] for label in classes),
+        ([image.half_estimate(rng) for image in images] for _ in range(_HALF_SAMPLES)),
+    )
+    numbers = []
+    for evidence in map(Evidence.joined, cases):
+        if not len(evidence.distance):
+            return True
+        numbers.append(model.numbers(evidence, covariates))
+    scores, excess = (np.array(own) for own in zip(*numbers, strict=True))
+    verdict = verdict_on(model.reading(scores[0], excess[0]), target)
+
+    def margin(values: Floats) -> Floats:
+        return _DEVIATIONS * np.sqrt(((values[-_HALF_SAMPLES:] - values[0]) ** 2).mean(axis=0))
+
+    worst = (
+        model.reading(
+            scores[1 + label] + np.where(np.equal(classes, label), 1, -1) * margin(scores),
+            excess[at] + side * margin(excess),
+        )
+        for label in classes
+        for at, side in product((0, 1 + label), (-1, 1))
+    )
+    return verdict.cause == AMBIGUOUS or any(verdict_on(one, target).call != verdict.call for one in worst)

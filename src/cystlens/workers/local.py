@@ -1,0 +1,57 @@
+"""Work on a few images at a time, on this computer."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from threading import Semaphore
+
+from cystlens.errors import InputError
+from cystlens.parallel import Item, Result, large_jobs, ordered_map
+from cystlens.progress import Advance, bar, in_full
+
+# It and its item must pickle, so that a cluster can run it too.
+Work = Callable[[Item, Advance], Result]
+
+
+@cache
+def _open_images() -> Semaphore:
+    return Semaphore(large_jobs())
+
+
+def attempt(work: Work[Item, Result], item: Item, advance: Advance) -> Result | InputError:
+    """An unusable image gives its error, and spoils no other."""
+    with _open_images():
+        try:
+            return work(item, advance)
+        except InputError as error:
+            # A fresh error holds no traceback, and so none of the image's pixels.
+            return InputError(str(error))
+
+
+class Workers:
+    @property
+    def width(self) -> int:
+        """How many items to have under way."""
+        return large_jobs()
+
+    def placed(self, work: Work[Item, Result]) -> Work[Item, Result | InputError]:
+        """The same work, done by these workers. Any number of threads may call it."""
+        return partial(attempt, work)
+
+    def ask(self, question: Callable[[], Result]) -> Result:
+        """The answer on a worker, which may have other hardware than this computer."""
+        return question()
+
+    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return ordered_map(work, items, self.width)
+
+    def map(
+        self, work: Work[Item, Result], items: Sequence[Item], label: str
+    ) -> Iterator[Result | InputError]:
+        placed = self.placed(work)
+        with bar(label, len(items), "image") as progress:
+
+            def done(item: Item) -> Result | InputError:
+                with in_full(progress.update, 1) as advance:
+                    return placed(item, advance)
+
+            yield from self.each(done, items)
