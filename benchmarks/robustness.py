@@ -14,10 +14,9 @@ from PIL import Image, ImageFilter
 from sklearn.metrics import balanced_accuracy_score
 
 import cystlens
-from cystlens.cohort.cases import Image as CaseImage
 from cystlens.models.model_file import load_model
-from cystlens.parallel import map_images
-from cystlens.workflows.examining import case_verdict, examine
+from cystlens.workers import Workers
+from cystlens.workflows.examining import Examination, Examiner
 from helpers.running import rows_of, write_rows
 
 DYES = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
@@ -55,8 +54,8 @@ SHIFTS = {
 
 
 def verdict(model, paths):
-    examined = map_images(lambda path: examine(model, CaseImage(path), "", float).finding, paths)
-    return case_verdict(model, list(examined), {})
+    examiner = Examiner(model, Workers())
+    return examiner.verdict(examiner.examine([Examination(path, None, "") for path in paths], {}, float), {})
 
 
 def unfamiliar_share(model, paths, per_case):

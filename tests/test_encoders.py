@@ -1,6 +1,8 @@
 """Other people's encoders, and other tools' features."""
 
 import json
+import tracemalloc
+from collections import Counter
 
 import h5py
 import numpy as np
@@ -11,11 +13,12 @@ import transformers
 from PIL import Image
 
 import cystlens
-from cystlens.encoders import precision
+from cystlens.encoders import precision, stored
 from cystlens.encoders.choosing import encoder_record
 from cystlens.encoders.graphs import pretrained_graph
 from cystlens.encoders.runtime import Graph, Runner
 from cystlens.errors import InputError, UsageError
+from cystlens.models.fitting import tiles
 from cystlens.networks import export
 from cystlens.networks.architectures import Encoder
 from helpers.running import invoke, write_rows
@@ -49,7 +52,7 @@ def test_a_timm_folder_brings_its_preprocessing_and_runs_in_float32_if_int8_harm
     monkeypatch.setattr(precision, "LEAST_AGREEMENT", 1.1)
     record = encoder_record(str(folder))
     assert (record.size, record.features) == (64, 192)
-    assert Runner(pretrained_graph(record, 64))(TILE) == pytest.approx(expected, abs=1e-3)
+    assert Runner(pretrained_graph(record, 64))([TILE])[0] == pytest.approx(expected, abs=1e-3)
     trained = cystlens.train(photos[0] / "cohort.csv", encoder=str(folder), repeats=1, out=tmp_path / "run")
     assert b"private-folder" not in trained.model.read_bytes() + trained.report.read_bytes()
     assert cystlens.diagnose(trained.model, photos[0] / "Surname00-0.png", out=tmp_path / "out")[
@@ -67,7 +70,7 @@ def test_an_encoder_too_large_for_one_graph_is_stored_in_fewer_bits(
     assert (
         len(graph) < 900_000 * bytes_each + 800_000
     )  # 885,000 weights in linear layers, and the rest in full
-    assert Runner(Graph(graph))(TILE) == pytest.approx(expected, abs=0.1 if bytes_each == 1 else 0.01)
+    assert Runner(Graph(graph))([TILE])[0] == pytest.approx(expected, abs=0.1 if bytes_each == 1 else 0.01)
 
 
 def test_a_transformers_folder_and_its_remote_code(tmp_path, monkeypatch):
@@ -80,7 +83,7 @@ def test_a_transformers_folder_and_its_remote_code(tmp_path, monkeypatch):
         json.dumps({"image_mean": [0.5] * 3, "image_std": [0.4] * 3, "size": {"height": 64, "width": 64}})
     )
     expected = network(normalised(0.5, 0.4)).last_hidden_state[0, 0].detach().numpy()
-    assert Runner(pretrained_graph(encoder_record(str(tmp_path)), 64))(TILE) == pytest.approx(
+    assert Runner(pretrained_graph(encoder_record(str(tmp_path)), 64))([TILE])[0] == pytest.approx(
         expected, abs=1e-3
     )
 
@@ -110,15 +113,15 @@ def test_hub_and_timm_names(tmp_path):
     assert "MahmoodLab/UNI (licence: CC-BY-NC-ND-4.0, non-commercial, gated)" in invoke("recipes").stdout
 
 
-def write_bags(folder, count, seed, name="features", width=24, lesion=8):
+def write_bags(folder, count, seed, name="features", width=24, lesion=8, size=150):
     """In CLAM's or STAMP's layout. A few tiles of each positive bag differ."""
     rng, rows = np.random.default_rng(seed), []
     folder.mkdir()
     for number in range(count):
-        features = rng.normal(size=(150, width))
+        features = rng.normal(size=(size, width))
         features[: lesion * (number % 2), :6] += 2
         with h5py.File(folder / f"{seed}-{number}.h5", "w") as file:
-            file[name], file["coords"] = features.astype(np.float16), rng.integers(9999, size=(150, 2))
+            file[name], file["coords"] = features.astype(np.float16), rng.integers(9999, size=(size, 2))
         rows.append(
             {
                 "patient": f"{seed}-{number}",
@@ -166,3 +169,21 @@ def test_bad_feature_files_are_named(tmp_path):
         file["features"] = np.zeros((5, 7))
     first, second = cystlens.check(table).problems
     assert "0-0.h5" in first.message and "holds 7 features, and most hold 24" in second.message
+
+
+def test_features_stream_so_that_memory_does_not_grow_with_the_tiles(tmp_path, monkeypatch):
+    monkeypatch.setattr(tiles, "_SAMPLED_VALUES", 400_000)
+    monkeypatch.setattr(tiles, "_DESCRIBING_TILES", 1000)
+    reads, read = Counter(), stored._read
+    monkeypatch.setattr(
+        stored, "_read", lambda path, whole: reads.update([path] * whole) or read(path, whole)
+    )
+    peaks = []
+    for count in (12, 12, 48):  # the first also loads the libraries
+        table = write_bags(tmp_path / str(len(peaks)), count, 0, width=256, lesion=100, size=2000)
+        tracemalloc.start()
+        trained = cystlens.train(table, repeats=1, out=tmp_path / "run", overwrite=True)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 0.2 * (36 * 2000 * 256 * 4) and trained.metrics["auc"] > 0.9
+    assert max(reads.values()) <= 3  # to check it, to sample it and to score it, for all 16 models

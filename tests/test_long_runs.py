@@ -10,26 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 
 import cystlens
-from helpers.running import CYSTLENS, invoke, rows_of, run
-
-
-def fresh_cache(cache, folder):
-    """With the encoders that this test run has prepared, and no features."""
-    shutil.copytree(cache / "encoders", folder / "encoders", ignore=shutil.ignore_patterns("*.part"))
-    return folder
-
-
-def features_in(folder):
-    found = {}
-    for path in folder.glob("*.h5"):
-        with h5py.File(path) as file:
-            found[path.name] = file["features"][:].tobytes(), file["coords"][:].tobytes()
-    return found
+from helpers.running import CYSTLENS, features_in, fresh_cache, invoke, rows_of, run
 
 
 def files_in(folder):
@@ -77,18 +62,18 @@ def test_killed_at_random_moments_it_resumes_to_the_same_result(
 
 
 def test_diagnose_does_not_repeat_finished_cases(photos, photo_model, tmp_path, monkeypatch):
-    workflow, paths = import_module("cystlens.workflows.diagnose"), sorted(photos[0].glob("*.png"))[:3]
-    examine, examined = workflow.examine, []
+    workflow, paths = import_module("cystlens.workflows.examining"), sorted(photos[0].glob("*.png"))[:3]
+    examine, examined = workflow.look_closer, []
     monkeypatch.setattr(
         workflow,
-        "examine",
+        "look_closer",
         lambda model, image, *rest: sys.exit() if image.path == paths[2] else examine(model, image, *rest),
     )
     with pytest.raises(SystemExit):
         cystlens.diagnose(photo_model, paths, out=tmp_path)
     monkeypatch.setattr(
         workflow,
-        "examine",
+        "look_closer",
         lambda model, image, *rest: examined.append(image.path) or examine(model, image, *rest),
     )
     assert len(cystlens.diagnose(photo_model, paths, out=tmp_path)) == 3 and examined == paths[2:]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cystlens
-from cystlens.models.fitting.material import FeatureExamples
+from cystlens.models.fitting.examples import FeatureExamples
 from cystlens.models.model_file import load_model
 from cystlens.models.recipe import built_in_recipes, load_recipe
 from cystlens.networks import training
@@ -79,9 +79,9 @@ def test_recipe_learns_and_its_file_scores_as_training_did(
         # The last job trains on everyone; scoring a case with it shows what the file must reproduce.
         fits = fit_tiles(trainer, plan, work)
         job = workflow.tile_jobs(plan.splits, len(plan.cohort.cases))[-1]
+        model = trainer.fit(job, branches := trainer.branches(), tmp_path / "again", int).model
         seen.update(
-            case=plan.cohort.cases[0],
-            evidence=trainer.run(type(job)(job.train, (0,)), tmp_path / "again", int).evidence[0],
+            case=plan.cohort.cases[0], evidence=dict(trainer.score(0, {job: model}, branches))[job].evidence
         )
         return fits
 

@@ -3,14 +3,13 @@ import shutil
 import zipfile
 
 import cv2
-import msgspec
 import numpy as np
 import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import cystlens
-from cystlens.encoders import records, runtime
+from cystlens.encoders import runtime
 from cystlens.errors import InputError
 from cystlens.models.fitting.tiles import TileTrainer
 from cystlens.models.model_file import load_model
@@ -67,24 +66,18 @@ def test_labels_shuffled_between_patients_give_chance_and_nothing_is_encoded_twi
 
 
 @pytest.mark.parametrize("name", ["prostate", "oral"])
-def test_int8_is_within_a_hundredth_of_float32(data, request, tmp_path, monkeypatch, name):
+def test_int8_is_within_a_hundredth_of_float32(data, request, tmp_path, name):
     quantised = request.getfixturevalue(name).metrics["auc"]
-    monkeypatch.setitem(
-        records.ENCODERS,
-        "exact",
-        msgspec.structs.replace(records.ENCODERS["resnet18-stages"], precision="float32"),
-    )
     exact = cystlens.train(
-        data / name / "cohort.csv", images=data / name / "images", encoder="exact", out=tmp_path
+        data / name / "cohort.csv", images=data / name / "images", precision="float32", out=tmp_path
     ).metrics["auc"]
-    print(name, quantised, exact)
     assert abs(exact - quantised) <= 0.01
 
 
 def test_no_tile_model_scores_a_patient_that_it_learned_from(photos, tmp_path, monkeypatch):
-    jobs, run = [], TileTrainer.run
+    jobs, run = [], TileTrainer.fit
     monkeypatch.setattr(
-        TileTrainer, "run", lambda self, job, *rest: jobs.append(job) or run(self, job, *rest)
+        TileTrainer, "fit", lambda self, job, *rest: jobs.append(job) or run(self, job, *rest)
     )
     # Two cases to a patient, which sort next to each other.
     rows = [row | {"case": row["patient"], "patient": f"p{at // 4:02}"} for at, row in enumerate(photos[1])]

@@ -2,9 +2,11 @@
 
 import csv
 import os
+import shutil
 import subprocess
 import sys
 
+import h5py
 from click.testing import CliRunner
 
 from cystlens.cli.commands import commands
@@ -52,3 +54,17 @@ def run_without_training_libraries(*arguments):
     """As where only the core is installed."""
     command = [sys.executable, "-c", _WITHOUT_TRAINING_LIBRARIES, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True)
+
+
+def fresh_cache(cache, folder):
+    """With the encoders that this test run has prepared, and no features."""
+    shutil.copytree(cache / "encoders", folder / "encoders", ignore=shutil.ignore_patterns("*.part"))
+    return folder
+
+
+def features_in(folder):
+    found = {}
+    for path in folder.glob("*.h5"):
+        with h5py.File(path) as file:
+            found[path.name] = file["features"][:].tobytes(), file["coords"][:].tobytes()
+    return found

@@ -135,7 +135,7 @@ def train(**given: Any) -> None:
 def evaluate(**given: Any) -> None:
     """Score a frozen model on another cohort."""
     evaluated = cystlens.evaluate(**given)
-    click.echo(f"{printing.headline(evaluated.metrics)}\nReport: {evaluated.report}")
+    click.echo(f"{printing.headline(evaluated)}\nReport: {evaluated.report}")
     _exit_on(evaluated.failures)
 
 

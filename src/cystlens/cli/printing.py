@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from cystlens.workflows.compare import Compared
     from cystlens.workflows.demo import Demonstrated
     from cystlens.workflows.diagnose import Diagnosis
-    from cystlens.workflows.finishing import Trained
+    from cystlens.workflows.finishing import Evaluated, Trained
 
 
 def _counts(counts: Mapping[str, int]) -> str:
@@ -70,18 +70,18 @@ def checked(result: "Checked", as_json: bool) -> None:
         )
 
 
-def headline(metrics: Mapping[str, Any]) -> str:
-    from cystlens.evaluation.intervals import Estimate
-
-    key, title = ("auc", "AUC per case") if "auc" in metrics else ("c_index", "Concordance")
-    text = f"{title} {Estimate(metrics[key], metrics['intervals'][key])} on {metrics['scored_cases']:,} held-out cases."
+def headline(run: "Evaluated") -> str:
+    (title, estimate), metrics = run.headline, run.metrics
+    text = (
+        f"{title}{' per case' * (title == 'AUC')} {estimate} on {metrics['scored_cases']:,} held-out cases."
+    )
     return text + (
         f" {metrics['referral']['called']:.0%} called, the rest referred." if "referral" in metrics else ""
     )
 
 
 def trained(result: "Trained") -> None:
-    click.echo(f"{headline(result.metrics)}\nReport: {result.report}\nModel:  {result.model}")
+    click.echo(f"{headline(result)}\nReport: {result.report}\nModel:  {result.model}")
 
 
 def opinion(result: "Diagnosis") -> str:
@@ -115,7 +115,7 @@ def demonstrated(result: "Demonstrated") -> None:
         ("Diagnosis", result.diagnosis_run, result.diagnosis),
         ("Recurrence", result.recurrence_run, result.recurrence),
     ):
-        click.echo(f"\n{title} model: {headline(run.metrics)}\n  Report: {run.report}\n{opinion(case)}")
+        click.echo(f"\n{title} model: {headline(run)}\n  Report: {run.report}\n{opinion(case)}")
 
 
 def catalogue(recipes: Iterable[str]) -> None:

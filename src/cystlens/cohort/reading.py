@@ -1,6 +1,6 @@
 """Build a cohort from a table or from `class/patient/images` folders, collecting every problem on the way."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,48 +8,25 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from cystlens.cohort.cases import Case, Cohort, Columns, Image, Outcome, Problem
+from cystlens.cohort.cases import Case, Cohort, Columns, Outcome, Problem
+from cystlens.cohort.columns import (
+    CASE_NAMES,
+    PATIENT_NAMES,
+    SCANNER_NAMES,
+    SITE_NAMES,
+    TARGET_NAMES,
+    USUAL_NAMES,
+)
+from cystlens.cohort.folders import from_folders
+from cystlens.cohort.images import with_images
 from cystlens.cohort.labels import NO_RECURRENCE, RECURRENCE
 from cystlens.cohort.matching import ImageIndex
 from cystlens.cohort.outcomes import read_covariate, read_outcomes
 from cystlens.cohort.table import Table, read_table
-from cystlens.cohort.values import is_missing, one_spelling, read_numbers
-from cystlens.errors import InputError, UsageError, some_of
-from cystlens.slides.finding import annotations_beside, find_images_or_features, is_image_name
-from cystlens.slides.slide import plausible_mpp
+from cystlens.cohort.values import is_missing, one_spelling
+from cystlens.errors import UsageError, some_of
 
 Value = TypeVar("Value")
-
-
-def _with_ids(*words: str) -> tuple[str, ...]:
-    return tuple(
-        f"{word}{ending}" for word in words for ending in ("", " id", " no", " number", " code", " name")
-    )
-
-
-PATIENT_NAMES = (*_with_ids("patient", "subject", "participant"), "pid", "mrn", "pt id")
-CASE_NAMES = _with_ids("case", "lesion", "specimen", "accession", "biopsy")
-FILE_NAMES = (
-    *_with_ids("file", "image", "slide", "photo", "wsi"),
-    *(
-        "path",
-        "file path",
-        "image path",
-        "slide path",
-        "image file",
-        "slide file",
-        "files",
-        "images",
-        "slides",
-    ),
-)
-TARGET_NAMES = ("diagnosis", "label", "class", "target", "dx")
-USUAL_NAMES = (*PATIENT_NAMES, *CASE_NAMES, *FILE_NAMES, *TARGET_NAMES)
-_SITE_NAMES = ("centre", "center", "hospital", "institution", "laboratory", "lab", "site")
-_SCANNER_NAMES = ("scanner", "camera", "microscope")
-_MPP_NAMES = ("mpp", "microns per pixel", "um per pixel", "µm/px", "um/px")
-_ANNOTATION_NAMES = ("annotations", "annotation", "annotation file")
-_TILE_LABEL_NAMES = ("tile label", "image label")
 
 
 def read_cohort(
@@ -69,7 +46,7 @@ def read_cohort(
     if source.is_dir():
         if columns.recurrence or columns.site or columns.split:
             raise UsageError(f"{source} is a folder, which has no columns. List the cases in a table.")
-        return _from_folders(source, mpp)
+        return from_folders(source, mpp)
     named = (columns.target, columns.patient, columns.recurrence, columns.follow_up, *columns.covariates)
     table = read_table(source, (*filter(None, named), *USUAL_NAMES))
     if usual:
@@ -91,7 +68,7 @@ def read_cohort(
             replace(row, covariates={**row.covariates, name: v}) for row, v in zip(rows, values, strict=True)
         ]
     if images:
-        rows = _with_images(rows, table, ImageIndex(images), columns, mpp, cohort)
+        rows = with_images(rows, table, ImageIndex(images), columns, mpp, cohort)
 
     by_case = defaultdict(list)
     for row in rows:
@@ -133,8 +110,8 @@ def _identities(table: Table, columns: Columns, cohort: Cohort) -> list[Case]:
     sites, scanners, splits = (
         ["" if is_missing(cell) else cell for cell in one_spelling(table.column(title))]
         for title in (
-            table.require(columns.site) if columns.site else table.find(*_SITE_NAMES),
-            table.find(*_SCANNER_NAMES),
+            table.require(columns.site) if columns.site else table.find(*SITE_NAMES),
+            table.find(*SCANNER_NAMES),
             table.require(columns.split) if columns.split else None,
         )
     )
@@ -187,90 +164,6 @@ def _with_outcomes(
     return known
 
 
-def _with_images(
-    rows: list[Case], table: Table, index: ImageIndex, columns: Columns, mpp: float | None, cohort: Cohort
-) -> list[Case]:
-    file_title, mpp_title = _file_column(table, index), table.find(*_MPP_NAMES)
-    label_title = table.require(columns.tile_label) if columns.tile_label else table.find(*_TILE_LABEL_NAMES)
-    owned = {} if file_title else index.by_owner(row.name for row in rows if row.name)
-    if not file_title and not owned:
-        owned = index.by_owner(row.patient for row in rows if row.patient)
-    with_images = []
-    for row, name, scale, scale_cell, marks, label in zip(
-        rows,
-        table.column(file_title),
-        read_numbers(table, mpp_title),
-        table.column(mpp_title),
-        table.column(table.find(*_ANNOTATION_NAMES)),
-        one_spelling(table.column(label_title)),
-        strict=True,
-    ):
-        try:
-            files = (
-                index.named(name, row.patient)
-                if file_title
-                else owned.get(row.name) or owned.get(row.patient, [])
-            )
-            if not files and row.patient and (name or row.label or row.outcome):
-                wanted = f"'{name}'" if name else f"of {row.name}"
-                message = f"No image {wanted} is in {index.folder}. Correct the name, or give the folder with --images."
-                cohort.problems.append(Problem("failed", message, row.row))
-            if not is_missing(scale_cell) and not plausible_mpp(scale):
-                raise InputError(
-                    f"'{scale_cell}' is not a usable number of microns per pixel. Correct it or clear it."
-                )
-            images = tuple(
-                Image(
-                    file,
-                    mpp or scale,
-                    _annotations(marks, file, table, index),
-                    None if is_missing(label) else label,
-                    row.row,
-                )
-                for file in files
-            )
-        except InputError as error:
-            cohort.problems.append(Problem("stop", str(error), row.row))
-            images = ()
-        with_images.append(replace(row, images=images))
-    if spare := sorted(set(index.files) - {image.path for row in with_images for image in row.images}):
-        names = some_of(file.relative_to(index.folder) for file in spare)
-        cohort.problems.append(
-            Problem("note", f"{len(spare)} images in {index.folder} are in no row: {names}.")
-        )
-    return with_images
-
-
-def _file_column(table: Table, index: ImageIndex) -> str | None:
-    """Of the columns that could name files, the one that names the most."""
-
-    def matches(title: str) -> int:
-        count = 0
-        for cell in table.column(title)[:200]:
-            try:
-                count += bool(index.named(cell))
-            except InputError:
-                count += 1
-        return count
-
-    titles = [title for name in FILE_NAMES if (title := table.find(name))]
-    titles += [
-        title for title in table.header if title and any(map(is_image_name, table.column(title)[:200]))
-    ]
-    return max(titles, key=matches, default=None)
-
-
-def _annotations(cell: str, image: Path, table: Table, index: ImageIndex) -> Path | None:
-    if is_missing(cell):
-        return annotations_beside(image)
-    for folder in (table.path.parent, index.folder, image.parent):
-        if (file := folder / cell.replace("\\", "/")).is_file():
-            return file
-    raise InputError(
-        f"The annotation file '{cell}' is neither beside the table nor among the images. Correct the name."
-    )
-
-
 def _merged(rows: Sequence[Case], problems: list[Problem]) -> Case:
     """One case from its rows. A value given on only some of them holds for all."""
     first = rows[0]
@@ -298,30 +191,3 @@ def _merged(rows: Sequence[Case], problems: list[Problem]) -> Case:
         site=next(filter(None, (row.site for row in rows)), ""),
         scanner=next(filter(None, (row.scanner for row in rows)), ""),
     )
-
-
-def _from_folders(root: Path, mpp: float | None) -> Cohort:
-    cohort = Cohort(root)
-    files = {file: file.relative_to(root).parts for file in find_images_or_features(root)}
-    if loose := [file.relative_to(root) for file, parts in files.items() if len(parts) < 3]:
-        message = (
-            f"Cannot tell the class and patient of {some_of(loose)}. "
-            f"Lay {root} out as class/patient/images, or list the images in a table."
-        )
-        cohort.problems.append(Problem("stop", message))
-    placed = {file: parts for file, parts in files.items() if len(parts) >= 3}
-    labels, patients = (one_spelling([parts[at] for parts in placed.values()]) for at in (0, 1))
-    images = defaultdict(list)
-    for file, label, patient in zip(placed, labels, patients, strict=True):
-        images[patient, label].append(Image(file, mpp, annotations_beside(file)))
-    lesions = Counter(patient for patient, _ in images)
-    cohort.cases = [
-        Case(
-            name=f"{patient} {label}" if lesions[patient] > 1 else patient,
-            patient=patient,
-            label=label,
-            images=tuple(found),
-        )
-        for (patient, label), found in sorted(images.items())
-    ]
-    return cohort

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import norm, rankdata
 
 from cystlens.arrays import Flags, Floats
-from cystlens.evaluation.intervals import patient_weights
+from cystlens.evaluation.intervals import Z_95, patient_weights
 from cystlens.evaluation.survival import concordance
 
 
@@ -24,7 +24,7 @@ class Difference(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        half = float(norm.ppf(0.975)) * self.standard_error
+        half = Z_95 * self.standard_error
         return self.value - half, self.value + half
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from cystlens.arrays import Floats
 
 RESAMPLES = 1000
-_Z = 1.959964
+Z_95 = 1.959964
 
 Interval = tuple[float, float]
 
@@ -52,7 +52,9 @@ def share_estimate(values: Floats, fewest: int) -> Estimate:
     if not np.isfinite(share) or not len(drawn):
         return Estimate(defined(share), None)
     variance = float(drawn.var())
-    pull = _Z**2 / (share * (1 - share) / variance if variance > 1e-12 and 0 < share < 1 else max(fewest, 1))
+    pull = Z_95**2 / (
+        share * (1 - share) / variance if variance > 1e-12 and 0 < share < 1 else max(fewest, 1)
+    )
     centre = (share + pull / 2) / (1 + pull)
     half = np.sqrt(max(pull * share * (1 - share), 0) + pull**2 / 4) / (1 + pull)
     return Estimate(share, (max(0.0, float(centre - half)), min(1.0, float(centre + half))))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Protocol, Self
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from cystlens.arrays import Flags, Pixels
 from cystlens.errors import InputError
+from cystlens.parallel import large_jobs, ordered_map
 
 # A level this much coarser than asked is far cheaper than the next finer one and loses next to nothing.
 LEVEL_TOLERANCE = 1.06
@@ -19,6 +21,7 @@ SYNTHETIC = "Synthetic image drawn by cystlens"  # its description, and then its
 SLIDE_PIXELS = 100_000_000
 MAX_DAMAGED_SHARE = 0.05
 _BLOCK_WIDTH, _BLOCK_HEIGHT = 4096, 512
+_FEW_BLOCKS = 3
 
 
 class Box(NamedTuple):
@@ -76,6 +79,11 @@ class Slide:
     def is_slide(self) -> bool:
         return self.scanned or self.width * self.height > SLIDE_PIXELS
 
+    @cached_property
+    def _coarsest_first(self) -> list[Level]:
+        # Rounding lets a stored level of 15.99 come before a computed one of 16.
+        return sorted(self.levels, key=lambda level: -round(np.log2(level.downsample), 1))
+
     def read(self, box: Box, width: int, height: int) -> Pixels | None:
         """The region resized to `width` x `height`, or None if part of it is damaged."""
         pixels, damaged_share = self._mosaic(box, width, height)
@@ -101,14 +109,13 @@ class Slide:
 
     def _mosaic(self, box: Box, width: int, height: int, mend: bool = False) -> tuple[Pixels, float]:
         x_step, y_step = box.width / width, box.height / height
-        usable = [lv for lv in self.levels if lv.downsample <= min(x_step, y_step) * LEVEL_TOLERANCE]
-        # Rounding lets a stored level of 15.99 come before a computed one of 16.
-        usable = sorted(usable or self.levels[:1], key=lambda lv: -round(np.log2(lv.downsample), 1))
+        usable = [lv for lv in self._coarsest_first if lv.downsample <= min(x_step, y_step) * LEVEL_TOLERANCE]
+        usable = usable or list(self.levels[:1])
         pixels = np.empty((height, width, 3), np.uint8)
 
         def fill(left: int, top: int, across: int, down: int, levels: Sequence[Level]) -> int:
-            source = np.array([box.x + left * x_step, box.y + top * y_step, across * x_step, down * y_step])
-            x, y, w, h = (round(v) for v in (source / levels[0].downsample).tolist())
+            source = box.x + left * x_step, box.y + top * y_step, across * x_step, down * y_step
+            x, y, w, h = (round(value / levels[0].downsample) for value in source)
             block, intact = levels[0].read(Box(x, y, max(w, 1), max(h, 1)))
             pixels[top : top + down, left : left + across] = resized(block, across, down)
             if intact:
@@ -120,11 +127,15 @@ class Slide:
 
         across = max(1, int(_BLOCK_WIDTH * usable[0].downsample / x_step))
         down = max(1, int(_BLOCK_HEIGHT * usable[0].downsample / y_step))
-        damaged = sum(
-            fill(left, top, min(across, width - left), min(down, height - top), usable)
+        blocks = [
+            Box(left, top, min(across, width - left), min(down, height - top))
             for top in range(0, height, down)
             for left in range(0, width, across)
-        )
+        ]
+        if len(blocks) > _FEW_BLOCKS:
+            damaged = sum(ordered_map(lambda block: fill(*block, usable), blocks, large_jobs()))
+        else:
+            damaged = sum(fill(*block, usable) for block in blocks)
         if self.unscanned:
             # Coarser levels may show these chunks as black.
             empty = self.unscanned

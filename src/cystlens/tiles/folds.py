@@ -3,14 +3,17 @@
 A lining is a dense band too, but it has the lumen on one side and another colour than the wall.
 """
 
+from functools import partial
+
 import cv2
 import numpy as np
 
 from cystlens.arrays import Flags, Pixels
+from cystlens.parallel import large_jobs, ordered_map
 
 _REDUCTION = 4  # of the overview, to about 16 µm a pixel
 _WIDTHS, _STRETCH, _LENGTH = (4, 6), 9, 15
-_DIRECTIONS = 16
+_SLOPES = np.tan(np.linspace(-1, 1, 9) * np.pi / 4).tolist()  # with their transposes, 16 directions
 _DENSER, _LEAST_DENSITY = (1.7, 7.0), 18
 _SAME_HUE = 0.1
 _FLANK_TISSUE = 0.7 * 255
@@ -25,16 +28,18 @@ def find_folds(red: Pixels, green: Pixels, tissue: Flags) -> Flags:
     found = np.zeros(small.shape[:2], np.uint8)
     # Shearing turns the bands of one direction level, and transposing does it for the steep directions.
     for layers, marks in ((small, found), (small.transpose(1, 0, 2), found.T)):
-        down, across = marks.shape
-        upright = np.ascontiguousarray(layers)
-        for slope in np.tan(np.linspace(-1, 1, _DIRECTIONS // 2 + 1) * np.pi / 4):
-            shear = np.array([[1, 0, 0], [slope, 1, max(0, -slope * across)]])
-            level = cv2.warpAffine(upright, shear, (across, down + round(abs(slope) * across)))
-            if (bands := _level_bands(np.asarray(level, np.uint8))).any():
-                marks |= cv2.warpAffine(bands, shear, (across, down), flags=cv2.WARP_INVERSE_MAP).astype(
-                    np.uint8
-                )
+        for bands in ordered_map(partial(_bands_along, np.ascontiguousarray(layers)), _SLOPES, large_jobs()):
+            marks |= bands
     return cv2.resize(found, (width, height), interpolation=cv2.INTER_NEAREST) > 0
+
+
+def _bands_along(layers: Pixels, slope: float) -> Pixels:
+    down, across = layers.shape[:2]
+    shear = np.array([[1, 0, 0], [slope, 1, max(0, -slope * across)]])
+    level = cv2.warpAffine(layers, shear, (across, down + round(abs(slope) * across)))
+    if not (bands := _level_bands(np.asarray(level, np.uint8))).any():
+        return np.zeros((down, across), np.uint8)
+    return np.asarray(cv2.warpAffine(bands, shear, (across, down), flags=cv2.WARP_INVERSE_MAP), np.uint8)
 
 
 def _level_bands(layers: Pixels) -> Pixels:

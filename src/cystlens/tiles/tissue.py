@@ -5,12 +5,16 @@ tissue it keeps only the nuclei. So the glass is measured instead, and tissue is
 unevenly across the colours, beside some texture.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
+from threading import Semaphore
 
 import cv2
 import numpy as np
 
 from cystlens.arrays import Flags, Floats, Ints, Pixels
+from cystlens.parallel import cores
 from cystlens.slides.colour import refuse_if_misread, refuse_unless_brightfield
 from cystlens.slides.slide import Slide
 from cystlens.tiles.artefacts import find_artefacts
@@ -54,17 +58,35 @@ class Tissue:
         return (summed[y1, x1] - summed[y0, x1] - summed[y1, x0] + summed[y0, x0]) / ((x1 - x0) * (y1 - y0))
 
 
+@cache
+def _large_overviews() -> Semaphore:
+    """One takes some hundreds of megabytes while it is worked on."""
+    return Semaphore(max(1, cores() // 4))
+
+
 def find_tissue(slide: Slide) -> Tissue:
     downsample = _overview_downsample(slide)
-    overview = slide.overview(downsample)
-    refuse_unless_brightfield(overview, slide.path)
-    if slide.is_slide:
-        refuse_if_misread(overview, slide.path)
-    grey = np.asarray(cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY), np.uint8)
-    textured = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, square(3)) > _TEXTURE
-    glass = _glass_colour(overview, grey, textured)
+    is_large = slide.width * slide.height / downsample**2 > _OVERVIEW_PIXELS / 3
+    with _large_overviews() if is_large else nullcontext():
+        overview = slide.overview(downsample)
+        refuse_unless_brightfield(overview, slide.path)
+        if slide.is_slide:
+            refuse_if_misread(overview, slide.path)
+        grey = np.asarray(cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY), np.uint8)
+        textured = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, square(3)) > _TEXTURE
+        glass = _glass_colour(overview, grey, textured)
+        density = optical_density(overview, glass)
+        speck = _SPECK_UM2 / (slide.mpp * downsample) ** 2 if slide.mpp else _SPECK_PIXELS
+        mask, unlit = _stained(overview, density, textured, min(speck, grey.size / 100), slide.is_slide)
+        del grey, textured
+        artefacts = find_artefacts(overview, density, mask, unlit, slide.is_slide)
+    return Tissue(overview, mask & (artefacts != Fault.INK), artefacts, glass, slide.width, slide.height)
 
-    density = optical_density(overview, glass)
+
+def _stained(
+    overview: Pixels, density: Pixels, textured: Flags, speck: float, is_slide: bool
+) -> tuple[Flags, Flags]:
+    """The tissue, without specks, and the areas that no light reached."""
     red, green, blue = cv2.split(density)
     stain = cv2.subtract(cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue))
     near_texture = grown(textured, 5)
@@ -74,16 +96,13 @@ def find_tissue(slide: Slide) -> Tissue:
     stained |= (stain >= _STRONG_STAIN) & (green >= red) & (green >= blue)
     dark = green >= _STRONG_DENSITY
     unlit = _wide_areas(cv2.inRange(overview, np.zeros(3), np.full(3, float(_BLACK))) > 0)
-    if slide.is_slide:
+    if is_slide:
         unlit |= _wide_areas(dark & (stain < _FAINT_STAIN + 2) & ~textured)  # some scanners' canvas is grey
     else:
         stained |= dark & near_texture  # under a colour cast, tissue in a photo can be grey
     # Compression bleaches the thinnest strands, so what is merely darker counts where it joins stained tissue.
     joined = cv2.morphologyEx((absorbing | stained).view(np.uint8), cv2.MORPH_CLOSE, square(3)).view(bool)
-    speck = _SPECK_UM2 / (slide.mpp * downsample) ** 2 if slide.mpp else _SPECK_PIXELS
-    mask = pieces_holding(joined & ~unlit, stained, min(speck, grey.size / 100))
-    artefacts = find_artefacts(overview, density, mask, unlit, slide.is_slide)
-    return Tissue(overview, mask & (artefacts != Fault.INK), artefacts, glass, slide.width, slide.height)
+    return pieces_holding(joined & ~unlit, stained, speck), unlit
 
 
 def optical_density(pixels: Pixels, glass: Floats) -> Pixels:

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -16,6 +16,9 @@ from cystlens.web.database import now
 from cystlens.web.reviews import cohort_table
 from cystlens.web.schemas import Job, NewCase, NewJob
 from cystlens.web.workspace import NotFoundError, Workspace
+
+if TYPE_CHECKING:
+    from cystlens.workflows.finishing import Trained
 
 
 def uploaded_table(workspace: Workspace, name: str) -> Path:
@@ -75,7 +78,7 @@ def run_job(workspace: Workspace, job: Job) -> dict[str, Any]:
             if not any(not model.contents.synthetic for model in workspace.models().values()):
                 workspace.use_model(run.model)
         add_case(workspace, NewCase(name="Synthetic demo slide"), list((out / "new").glob("*.tiff")))
-        return _outcome(shown.diagnosis_run.metrics, [])
+        return _outcome(shown.diagnosis_run)
     if request.source == "reviews":
         table, images = out / "cohort.csv", workspace.uploads
         if not table.exists():  # a resumed run keeps the cohort that it began with
@@ -94,8 +97,7 @@ def run_job(workspace: Workspace, job: Job) -> dict[str, Any]:
     }
     if request.kind == "check":
         return msgspec.to_builtins(cystlens.check(table, **options))
-    trained = cystlens.train(table, out=out, overwrite=True, **options)
-    return _outcome(trained.metrics, trained.failures)
+    return _outcome(cystlens.train(table, out=out, overwrite=True, **options))
 
 
 def _marks(workspace: Workspace) -> dict[Path, Path]:
@@ -108,12 +110,6 @@ def _marks(workspace: Workspace) -> dict[Path, Path]:
     }
 
 
-def _outcome(metrics: dict[str, Any], failures: list[str]) -> dict[str, Any]:
-    key, measure = ("auc", "AUC") if "auc" in metrics else ("c_index", "Concordance")
-    return {
-        "measure": measure,
-        "value": metrics[key],
-        "interval": metrics["intervals"][key],
-        "cases": metrics["cases"],
-        "failures": failures,
-    }
+def _outcome(run: "Trained") -> dict[str, Any]:
+    measure, estimate = run.headline
+    return {"measure": measure, **estimate._asdict(), "cases": run.metrics["cases"], "failures": run.failures}

@@ -33,12 +33,8 @@ class View:
         self.top_level = math.ceil(math.log2(longest))
         if longest / slide.levels[-1].downsample > _LARGEST_TOP_LEVEL:
             # Without a pyramid, each zoomed-out tile would read much of the file again.
-            factor, plain, lock = (
-                2 ** math.ceil(math.log2(longest / _LARGEST_TOP_LEVEL)),
-                replace(slide),
-                threading.Lock(),
-            )
-            overview = cache(lambda: plain.overview(factor))
+            factor, lock = 2 ** math.ceil(math.log2(longest / _LARGEST_TOP_LEVEL)), threading.Lock()
+            overview = cache(lambda: slide.overview(factor))
 
             def decode(_: int) -> Pixels:
                 with lock:
@@ -53,7 +49,7 @@ class View:
                 chunk_height=height,
                 decode=decode,
             )
-            slide.levels = [*slide.levels, top]
+            self.slide = replace(slide, levels=[*slide.levels, top])
 
     def tile(self, level: int, column: int, row: int) -> bytes:
         """Levels are Deep Zoom's: 0 is one pixel, and each next one has twice the side."""

@@ -15,7 +15,7 @@ import platformdirs
 from cystlens.errors import InputError, UsageError
 from cystlens.files import PathLike, is_within, written_aside
 from cystlens.models.model import Model
-from cystlens.models.model_file import load_for_images, load_model
+from cystlens.models.model_file import MODEL_NAME, load_for_images, load_model
 from cystlens.web import database
 
 Role = Literal["diagnosis", "recurrence"]
@@ -105,7 +105,7 @@ class Workspace:
 
     def use_model(self, source: Path) -> None:
         """Keep a copy, so that a result can always be traced to its model."""
-        source = source / "model.cystlens" if source.is_dir() else source
+        source = source / MODEL_NAME if source.is_dir() else source
         model = load_for_images(source)
         if not (kept := self.folder / "models" / f"{model.id}.cystlens").exists():
             with written_aside(kept) as scratch:

@@ -1,6 +1,7 @@
 """The same work on Dask, one task for each image. Dask gives a lost worker's task to another."""
 
 import io
+import logging
 import os
 import pickle
 import secrets
@@ -40,7 +41,12 @@ class _Command:
 def connected(address: str, shared: Sequence[Path]) -> Iterator["Cluster"]:
     with ExitStack() as stack:
         # Dask takes an encoder's weights, which go once to each worker, for a mistake.
+        stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "Sending large graph")
+        # It logs tracebacks of errors that it also raises.
+        log = logging.getLogger("distributed.client")
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.CRITICAL)
         try:
             client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError, TypeError) as error:

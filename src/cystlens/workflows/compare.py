@@ -1,6 +1,5 @@
 """Set runs side by side on the cases that they share."""
 
-import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -11,7 +10,7 @@ import msgspec
 import numpy as np
 
 from cystlens.cohort.labels import RECURRENCE
-from cystlens.errors import InputError, UsageError, some_of
+from cystlens.errors import InputError, UsageError
 from cystlens.evaluation.classification import Predictions, overall_estimates
 from cystlens.evaluation.comparison import Difference, concordance_difference, delong, holm
 from cystlens.evaluation.intervals import RESAMPLES, Estimate, patient_weights, share_estimate, with_intervals
@@ -20,14 +19,12 @@ from cystlens.files import PathLike, as_paths, write_file
 from cystlens.reports.comparison import PairedTest, comparison_report
 from cystlens.reports.pages import write_report
 from cystlens.reports.run.calls import title_of
-from cystlens.reports.run.outputs import METRICS, ONE_SLIDE_PREDICTIONS, PREDICTIONS
-from cystlens.reports.tables import as_cell
+from cystlens.reports.run.outputs import ONE_SLIDE_PREDICTIONS, PREDICTIONS
+from cystlens.reports.run.reading import Scores, read_scores, shared_cases
 from cystlens.slides.finding import telling_names
 from cystlens.workflows.folders import refuse_finished, staged
 
 _SHOWN = ("auc", "balanced_accuracy", "sensitivity", "specificity")
-
-Key = tuple[str, str]  # patient and case
 
 
 @dataclass(frozen=True)
@@ -36,19 +33,6 @@ class Compared:
     cases: int
     figures: dict[str, dict[str, Estimate]]  # by run
     tests: list[PairedTest]
-
-
-@dataclass(frozen=True)
-class _Scores:
-    """One table of predictions. For time to recurrence, the scores are the risk and the time."""
-
-    classes: list[str]
-    positive: list[int]
-    timed: bool
-    synthetic: bool
-    truth: dict[Key, int]
-    top: dict[Key, int]
-    scores: dict[Key, list[float]]
 
 
 def compare(runs: PathLike | Sequence[PathLike], *, out: PathLike, overwrite: bool = False) -> Compared:
@@ -61,15 +45,15 @@ def compare(runs: PathLike | Sequence[PathLike], *, out: PathLike, overwrite: bo
     if out.resolve() in [folder.resolve() for folder in folders]:
         raise UsageError(f"{out} is one of the runs. Give --out a folder of its own.")
     names = telling_names(folders)
-    tables = {name: _read(folder, PREDICTIONS) for name, folder in zip(names, folders, strict=True)}
+    tables = {name: read_scores(folder, PREDICTIONS) for name, folder in zip(names, folders, strict=True)}
     pairs = list(combinations(names, 2))
     for name, folder in zip(names, folders, strict=True):
         if (folder / ONE_SLIDE_PREDICTIONS).is_file():
-            tables[f"{name}, one slide"] = _read(folder, ONE_SLIDE_PREDICTIONS)
+            tables[f"{name}, one slide"] = read_scores(folder, ONE_SLIDE_PREDICTIONS)
             pairs.append((name, f"{name}, one slide"))
     if not pairs:
         raise UsageError("Name two runs or more, or one whose cases have several slides.")
-    keys, first = _shared_cases(tables), tables[names[0]]
+    keys, first = shared_cases(tables), tables[names[0]]
     patients, truth = [patient for patient, _ in keys], np.array([first.truth[key] for key in keys])
     own = {
         name: Predictions(
@@ -127,53 +111,6 @@ def compare(runs: PathLike | Sequence[PathLike], *, out: PathLike, overwrite: bo
     return Compared(out / "report.html", len(keys), figures, tests)
 
 
-def _read(folder: Path, name: str) -> _Scores:
-    try:
-        metrics = msgspec.json.decode((folder / METRICS).read_bytes())
-        timed, classes = "horizons" in metrics, metrics["model_classes"]
-        columns, number = (
-            ["risk", "time"] if timed else [f"p_{name}" for name in classes],
-            {as_cell(c): at for at, c in enumerate(classes)},
-        )
-        with (folder / name).open(encoding="utf-8-sig", newline="") as file:
-            rows = {(row["patient"], row["case"]): row for row in csv.DictReader(file) if row[columns[0]]}
-        return _Scores(
-            classes,
-            [classes.index(name) for name in metrics["positive"] or classes[-1:]],
-            timed,
-            metrics["synthetic"],
-            {key: number[row["truth"]] for key, row in rows.items()},
-            {key: 0 if timed else number[row["top_class"]] for key, row in rows.items()},
-            {key: [float(row[column]) for column in columns] for key, row in rows.items()},
-        )
-    except (OSError, ValueError, LookupError, TypeError, csv.Error, msgspec.DecodeError) as error:
-        raise InputError(
-            f"Cannot compare {folder}: its {name} or {METRICS} is missing or was changed. Name a folder "
-            "that 'train' or 'evaluate' wrote."
-        ) from error
-
-
-def _shared_cases(tables: Mapping[str, _Scores]) -> list[Key]:
-    (name, first), *others = tables.items()
-    keys = sorted(set.intersection(*(set(table.truth) for table in tables.values())))
-    for other_name, other in others:
-        if (other.classes, other.timed) != (first.classes, first.timed):
-            raise InputError(
-                f"Cannot compare {name} with {other_name}: they predict different things. Use one target."
-            )
-        if changed := [
-            case for patient, case in keys if other.truth[patient, case] != first.truth[patient, case]
-        ]:
-            raise InputError(
-                f"{name} and {other_name} disagree on the truth of {some_of(changed)}. Train both on one cohort."
-            )
-    if not keys:
-        raise InputError(
-            "The runs share no case. Train them on one cohort, with the same --seed for a hold-out."
-        )
-    return keys
-
-
 def _difference(first: Predictions, second: Predictions, of: int, timed: bool) -> Difference:
     if timed:
         risks, times = first.probabilities.T
@@ -183,7 +120,7 @@ def _difference(first: Predictions, second: Predictions, of: int, timed: bool) -
     return delong(first.truth == of, first.probabilities[:, of], second.probabilities[:, of], first.patients)
 
 
-def _figures(predictions: Predictions, table: _Scores) -> dict[str, Estimate]:
+def _figures(predictions: Predictions, table: Scores) -> dict[str, Estimate]:
     if table.timed:
         (risks, times), events = (
             predictions.probabilities.T,

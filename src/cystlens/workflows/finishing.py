@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from cystlens.encoders.runtime import Graph
 from cystlens.encoders.survey import Survey
+from cystlens.evaluation.intervals import Estimate
 from cystlens.models.model import Contents
 from cystlens.models.model_file import MODEL_NAME, save_model
 from cystlens.reports.run.outputs import write_run
@@ -21,6 +22,11 @@ class Evaluated:
     report: Path
     metrics: dict[str, Any]  # as in metrics.json
     failures: list[str]  # rows and images that were left out as unusable
+
+    @property
+    def headline(self) -> tuple[str, Estimate]:
+        key, title = ("auc", "AUC") if "auc" in self.metrics else ("c_index", "Concordance")
+        return title, Estimate(self.metrics[key], self.metrics["intervals"][key])
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from cystlens.errors import UsageError
 from cystlens.files import write_file
+from cystlens.models.model_file import MODEL_NAME
 
 _WORK, _LISTING = ".unfinished", ".cystlens-files"
-_RESULTS = ("model.cystlens", "metrics.json", "results.csv", "comparison.json")
+_RESULTS = (MODEL_NAME, "metrics.json", "results.csv", "comparison.json")
 
 
 def refuse_finished(out: Path, overwrite: bool) -> None:

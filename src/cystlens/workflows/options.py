@@ -88,3 +88,20 @@ def columns_of(options: TrainingOptions) -> Columns:
     if leaking := [name for name in columns.covariates if column_key(name) in outcomes]:
         raise UsageError(f"'{leaking[0]}' is the outcome, so it cannot also be a covariate.")
     return columns
+
+
+def refuse_senseless(options: TrainingOptions) -> None:
+    refuse_unknown(options, TrainingOptions)
+    if sum(map(bool, (options.get("holdout"), options.get("split"), options.get("leave_site_out")))) > 1:
+        raise UsageError("Choose one of --holdout, --split and --leave-site-out.")
+    if not 0 < options.get("error", 0.1) < 0.5:
+        raise UsageError("--error is a share above 0 and below 0.5, such as 0.05.")
+    repeats = options.get("repeats")
+    if (
+        options.get("folds", 5) < 2
+        or (repeats is not None and repeats < 1)
+        or options.get("seed", 0) not in range(10**6)
+    ):
+        raise UsageError("--folds must be at least 2, --repeats at least 1, and --seed from 0 to 999999.")
+    if not all(horizon > 0 for horizon in options.get("horizons", ())):
+        raise UsageError("Each of --horizons must be above zero.")

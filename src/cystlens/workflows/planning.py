@@ -9,17 +9,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cystlens.cohort import folds
-from cystlens.cohort.cases import Case, Cohort, Columns, Problem
-from cystlens.cohort.labels import class_problems, named_classes, regroup, usual_positives
+from cystlens.cohort.cases import Case, Cohort, Problem
+from cystlens.cohort.labels import class_problems, named_classes, regroup
 from cystlens.cohort.outcomes import unit_named
 from cystlens.cohort.reading import read_cohort
 from cystlens.encoders.placement import Hardware
 from cystlens.encoders.stored import FeatureKind, feature_kind
 from cystlens.encoders.survey import Survey
-from cystlens.errors import InputError, UsageError, some_of
+from cystlens.errors import InputError, UsageError
 from cystlens.files import is_within
 from cystlens.models.fitting.marks import Marks, cohort_marks
-from cystlens.models.fitting.survival import supported_time, times_and_events, usual_horizons
 from cystlens.models.recipe import Recipe, load_recipe
 from cystlens.models.scale import tiling_for, wrong_scale
 from cystlens.models.target import Target
@@ -28,7 +27,8 @@ from cystlens.slides.finding import is_features_name
 from cystlens.slides.opening import checked_mpp
 from cystlens.workers import Workers
 from cystlens.workflows.intake import audit_duplicates, survey_cohort
-from cystlens.workflows.options import TrainingOptions, columns_of, listed, refuse_unknown
+from cystlens.workflows.options import TrainingOptions, columns_of, listed, refuse_senseless
+from cystlens.workflows.targeting import target_of
 
 _INNER_FOLDS = 3
 
@@ -50,7 +50,7 @@ class Plan:
 
 def make_plan(source: Path, images: Path | None, options: TrainingOptions, workers: Workers) -> Plan:
     """Wrong usage raises. What is wrong with the cohort is collected in its problems."""
-    _refuse_senseless(options)
+    refuse_senseless(options)
     columns, hardware = (
         columns_of(options),
         Hardware(options.get("device", "auto"), options.get("precision", "auto")),
@@ -72,7 +72,7 @@ def make_plan(source: Path, images: Path | None, options: TrainingOptions, worke
         audit_duplicates(cohort, surveys, options.get("skip_duplicates", False))
     cohort.problems += class_problems(cohort)
     plan = Plan(
-        cohort, recipe, _target(cohort, columns, groups, options), options.get("seed", 0), hardware, surveys
+        cohort, recipe, target_of(cohort, columns, groups, options), options.get("seed", 0), hardware, surveys
     )
     if recipe.case.threshold and len(plan.target.classes) > 2:
         raise UsageError(
@@ -116,57 +116,6 @@ def _confine(cohort: Cohort, annotations: Mapping[Path, Path], within: Sequence[
             dataclasses.replace(i, annotations=i.annotations or annotations.get(i.path)) for i in case.images
         )
         cohort.cases[at] = dataclasses.replace(case, images=tuple(images))
-
-
-def _refuse_senseless(options: TrainingOptions) -> None:
-    refuse_unknown(options, TrainingOptions)
-    if sum(map(bool, (options.get("holdout"), options.get("split"), options.get("leave_site_out")))) > 1:
-        raise UsageError("Choose one of --holdout, --split and --leave-site-out.")
-    if not 0 < options.get("error", 0.1) < 0.5:
-        raise UsageError("--error is a share above 0 and below 0.5, such as 0.05.")
-    repeats = options.get("repeats")
-    if (
-        options.get("folds", 5) < 2
-        or (repeats is not None and repeats < 1)
-        or options.get("seed", 0) not in range(10**6)
-    ):
-        raise UsageError("--folds must be at least 2, --repeats at least 1, and --seed from 0 to 999999.")
-    if not all(horizon > 0 for horizon in options.get("horizons", ())):
-        raise UsageError("Each of --horizons must be above zero.")
-
-
-def _target(
-    cohort: Cohort, columns: Columns, groups: dict[str, list[str]], options: TrainingOptions
-) -> Target:
-    classes = tuple(cohort.class_counts())
-    named = listed(options.get("positive", ())) if len(classes) > 1 else []
-    positive = tuple(dict.fromkeys(named_classes(named, classes, "--positive"))) or usual_positives(classes)
-    if named and len(positive) == len(classes):
-        raise UsageError("--positive names every class. Name only those that must not be missed.")
-    return Target(
-        classes=classes,
-        positive=positive,
-        groups=groups,
-        error=options.get("error", 0.1),
-        columns=columns,
-        horizons=_horizons(cohort, options.get("horizons", ()))
-        if columns.follow_up and len(classes) == 2
-        else (),
-        time_unit=cohort.time_unit,
-    )
-
-
-def _horizons(cohort: Cohort, asked: Sequence[float]) -> tuple[float, ...]:
-    times, events = times_and_events(cohort.cases)
-    if not asked:
-        return usual_horizons(times, events, cohort.time_unit)
-    limit = supported_time(times)
-    if beyond := [f"{horizon:g}" for horizon in asked if horizon > limit]:
-        message = f"Too few patients were followed past {limit:g} to give a risk at {some_of(beyond)}."
-        if len(beyond) == len(asked):
-            raise UsageError(f"{message} Give shorter --horizons, in the unit of the follow-up column.")
-        cohort.problems.append(Problem("note", message))
-    return tuple(sorted({float(horizon) for horizon in asked if horizon <= limit}))
 
 
 def _settle_features(plan: Plan) -> None:

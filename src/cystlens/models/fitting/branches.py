@@ -12,7 +12,15 @@ from cystlens.encoders.runtime import Graph
 from cystlens.models.classifiers import Attention, Dense
 from cystlens.models.fitting.examples import FeatureExamples, TileExamples, pixel_reader
 from cystlens.models.fitting.heads import fit_projection
-from cystlens.models.fitting.linear import LEAST_TO_FOCUS, Space, Tiles, balancing_weights, focused, logistic
+from cystlens.models.fitting.linear import (
+    LEAST_TO_FOCUS,
+    Space,
+    Tiles,
+    balancing_weights,
+    focused,
+    logistic,
+    regression,
+)
 from cystlens.models.fitting.marks import UNUSED
 from cystlens.models.fitting.material import (
     Material,
@@ -97,7 +105,7 @@ class BranchFit:
             shifted, changes = self.shifted_tiles(sorted({pick.case for pick in taught}))
             space = Space.fitted(tiles.features, changes, branch.invariance)
             tiles, shifted = space.of(tiles), shifted and space.of(shifted.where(shifted.labels != UNUSED))
-            self.shared[key] = space, tiles, logistic(tiles, branch.logistic_c, shifted)
+            self.shared[key] = space, tiles, logistic(tiles, regression(branch.logistic_c), shifted)
         space, tiles, head = self.shared[key]
         if branch.focus:
             # Marks already say which tiles count, and a negative case is negative throughout.

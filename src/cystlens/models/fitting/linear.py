@@ -70,7 +70,12 @@ class Space:
         return dense.after(self.centre, self.projection)
 
 
-def logistic(tiles: Tiles, strength: float, shifted: Tiles | None = None) -> Dense:
+def regression(strength: float) -> LogisticRegression:
+    """A refit goes on from the fit before it."""
+    return LogisticRegression(C=strength, max_iter=2000, tol=3e-4, warm_start=True)
+
+
+def logistic(tiles: Tiles, estimator: LogisticRegression, shifted: Tiles | None = None) -> Dense:
     features, labels, weights = tiles.features, tiles.labels, balancing_weights(tiles.labels, tiles.owners)
     if shifted and set(shifted.labels.tolist()) == set(labels.tolist()):
         theirs = balancing_weights(shifted.labels, shifted.owners) * len(labels) / len(shifted.labels)
@@ -79,7 +84,7 @@ def logistic(tiles: Tiles, strength: float, shifted: Tiles | None = None) -> Den
             np.concatenate([features, shifted.features]),
             np.concatenate([labels, shifted.labels]),
         )
-    fitted = LogisticRegression(C=strength, max_iter=2000, tol=3e-4).fit(features, labels, weights)
+    fitted = estimator.fit(features, labels, weights)
     return Dense(
         [(per_class(fitted.coef_.T.astype(np.float64)), per_class(fitted.intercept_.astype(np.float64)))]
     )
@@ -87,18 +92,19 @@ def logistic(tiles: Tiles, strength: float, shifted: Tiles | None = None) -> Den
 
 def fit_logistic(features: Floats, labels: Ints, owners: Ints, strength: float) -> Dense:
     space = Space.fitted(features)
-    return space.raw(logistic(space.of(Tiles(features, labels, owners)), strength))
+    return space.raw(logistic(space.of(Tiles(features, labels, owners)), regression(strength)))
 
 
 def focused(head: Dense, tiles: Tiles, focal: Flags, share: float, strength: float) -> Dense:
     """Refit on only the most telling share of each `focal` case's tiles: the rest may be ordinary tissue."""
     if not focal.any():
         return head
+    estimator = regression(strength)
     for _ in range(_FOCUS_ROUNDS):
         logits = head.logits(tiles.features)
         telling, kept = logits[np.arange(len(logits)), tiles.labels] - logits.mean(axis=1), ~focal
         for case in np.unique(tiles.owners[focal]):
             own = np.flatnonzero(focal & (tiles.owners == case))
             kept[own[np.argsort(-telling[own])[: max(1, round(share * len(own)))]]] = True
-        head = logistic(tiles.where(kept), strength)
+        head = logistic(tiles.where(kept), estimator)
     return head

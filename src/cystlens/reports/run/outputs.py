@@ -14,7 +14,7 @@ from cystlens.files import write_file
 from cystlens.models.fitting.held_out import ONE_SLIDE
 from cystlens.models.judging import Verdict, verdict_on
 from cystlens.reports.pages import Report, write_report
-from cystlens.reports.run import calls, cohort, moving, recurrence, stages
+from cystlens.reports.run import calls, cohort, examples, moving, recurrence, stages
 from cystlens.reports.run.methods import methods_paragraph
 from cystlens.reports.run.record import Run
 from cystlens.reports.tables import verdict_cells, verdict_header, write_csv
@@ -86,7 +86,7 @@ def _metrics(run: Run) -> dict[str, Any]:
         "cystlens": __version__,
         "recipe": run.recipe.name,
         "validation": run.method,
-        "precision": list(dict.fromkeys(run.precisions)),
+        "feature_precision": list(dict.fromkeys(run.precisions)),
         "seed": run.seed,
         "synthetic": run.synthetic,
         "model_classes": target.classes,
@@ -111,7 +111,7 @@ def _report(run: Run, methods: str) -> Report:
         "In another laboratory": moving.shift_blocks(run),
         "The recurrence model": recurrence.model_blocks(run),
         "Sites, scanners and shortcuts": cohort.bias_blocks(run),
-        "Worst mistakes": stages.mistake_blocks(run),
+        "Worst mistakes": examples.mistake_blocks(run),
         "Tiles and networks": stages.tile_blocks(run),
         "Cases in and out": cohort.flow_blocks(run),
         "Methods": cohort.methods_blocks(methods),

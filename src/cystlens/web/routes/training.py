@@ -10,9 +10,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse
 from msgspec import structs
 
-from cystlens.cohort import reading, table
+from cystlens.cohort import columns, table
 from cystlens.files import is_within
-from cystlens.models.model_file import MAX_UNPACKED_BYTES
+from cystlens.models.model_file import MAX_UNPACKED_BYTES, MODEL_NAME
 from cystlens.models.recipe import built_in_recipes
 from cystlens.web import jobs, uploads
 from cystlens.web.cases import ConflictError
@@ -73,11 +73,11 @@ async def upload_table(here: Here, name: str, request: Request) -> dict[str, str
 @router.get("/columns")
 def get_columns(here: Here, source: Literal["upload", "library"], name: str) -> dict[str, Any]:
     """A table's columns, and those that seem to hold the patient and the diagnosis."""
-    found = table.read_table(jobs.table_of(here, source, name), reading.USUAL_NAMES)
+    found = table.read_table(jobs.table_of(here, source, name), columns.USUAL_NAMES)
     return {
         "columns": list(filter(None, found.header)),
-        "patient": found.find(*reading.PATIENT_NAMES),
-        "target": found.find(*reading.TARGET_NAMES),
+        "patient": found.find(*columns.PATIENT_NAMES),
+        "target": found.find(*columns.TARGET_NAMES),
     }
 
 
@@ -133,7 +133,7 @@ def get_training_report(here: Here, job: Id) -> Response:
 
 @router.get("/jobs/{job}/model")
 def download_model(here: Here, job: Id) -> Response:
-    return FileResponse(_finished(here, job) / "model.cystlens", filename="model.cystlens")
+    return FileResponse(_finished(here, job) / MODEL_NAME, filename=MODEL_NAME)
 
 
 @router.post("/jobs/{job}/use", status_code=204)

@@ -1,0 +1,36 @@
+"""A cohort from folders laid out as class/patient/images."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from cystlens.cohort.cases import Case, Cohort, Image, Problem
+from cystlens.cohort.values import one_spelling
+from cystlens.errors import some_of
+from cystlens.slides.finding import annotations_beside, find_images_or_features
+
+
+def from_folders(root: Path, mpp: float | None) -> Cohort:
+    cohort = Cohort(root)
+    files = {file: file.relative_to(root).parts for file in find_images_or_features(root)}
+    if loose := [file.relative_to(root) for file, parts in files.items() if len(parts) < 3]:
+        message = (
+            f"Cannot tell the class and patient of {some_of(loose)}. "
+            f"Lay {root} out as class/patient/images, or list the images in a table."
+        )
+        cohort.problems.append(Problem("stop", message))
+    placed = {file: parts for file, parts in files.items() if len(parts) >= 3}
+    labels, patients = (one_spelling([parts[at] for parts in placed.values()]) for at in (0, 1))
+    images = defaultdict(list)
+    for file, label, patient in zip(placed, labels, patients, strict=True):
+        images[patient, label].append(Image(file, mpp, annotations_beside(file)))
+    lesions = Counter(patient for patient, _ in images)
+    cohort.cases = [
+        Case(
+            name=f"{patient} {label}" if lesions[patient] > 1 else patient,
+            patient=patient,
+            label=label,
+            images=tuple(found),
+        )
+        for (patient, label), found in sorted(images.items())
+    ]
+    return cohort
