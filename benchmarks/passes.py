@@ -1,7 +1,7 @@
 """Two passes against --exhaustive: python benchmarks/passes.py [SET...]
 
-Slides are laid out from real fields. Four in ten have no lesion, four one of 2% of the tissue, and two a larger one.
-A lesion is a patch, a line one field thick, or scattered. The model learns from such slides of other fields.
+Slides are laid out from real fields that the model has not seen. A lesion of 2% is a patch, a line one field thick,
+or scattered. Larger ones are patches.
 """
 
 import re
@@ -18,58 +18,65 @@ from cystlens.slides.opening import open_slide
 from cystlens.tiles.cutting import lay_out as tissue_tiles
 from cystlens.tiles.grid import Tiling
 from cystlens.tiles.tissue import find_tissue
-from helpers.mosaics import FIELD, fields_by_patient, lay_out, write_mosaic
-from helpers.running import write_rows
+from helpers.mosaics import FIELD, fields_by_patient, lay_out, without_every_third_patient, write_mosaic
+from helpers.running import rows_of, write_rows
 
 TRAINING_SLIDES, TESTED_SLIDES = 40, 100
-SHARES = (0, 0.02, 0, 0.02, 0.1, 0, 0.02, 0, 0.02, 0.4)
 
 
-def prostate():
-    """Cancer among benign fields. Each list of fields is a patient's."""
-    fields = fields_by_patient(DATA / "prostate")
-    return fields["benign"], fields["cancer"]
+def prostate(work, rng):
+    """Cancer among benign fields. The model learns from the other patients' fields, as they are."""
+    rows, fields = rows_of(DATA / "prostate" / "cohort.csv"), fields_by_patient(DATA / "prostate")
+    table = write_rows(work / "cohort.csv", without_every_third_patient(rows))
+    trained = cystlens.train(table, images=DATA / "prostate" / "images", mpp=0.5, out=work / "run")
+    shares = (0, 0.02, 0, 0.5, 0.9, 0, 0.02, 0, 0.7, 1)
+    return trained, {"benign": fields["benign"][::3], "cancer": fields["cancer"][::3]}, shares
 
 
-def cysts():
-    """A cholesteatoma among an arachnoid cyst's wall. Each is one slide, so lists are only strips of it."""
+def cysts(work, rng):
+    """A cholesteatoma among an arachnoid cyst. The model learns from slides laid out from other strips of both."""
 
     def strips(name, mpp):
-        with open_slide(DATA / "slides" / name, mpp) as slide:
-            layout = tissue_tiles(slide, find_tissue(slide), Tiling(min_tissue=0.4))
-            fields = [
-                slide.read(layout.usable.box(at), FIELD, FIELD) for at in range(len(layout.usable.corners))
-            ]
+        with open_slide(DATA / "slides" / name, mpp) as source:
+            grid = tissue_tiles(source, find_tissue(source), Tiling(min_tissue=0.4)).usable
+            fields = [source.read(grid.box(at), FIELD, FIELD) for at in range(len(grid.corners))]
         return [list(strip) for strip in np.array_split(fields, 30)]
 
-    return strips("arachnoid-cyst.svs", None), strips("cholesteatoma.tiff", 0.5)
-
-
-def slide(path, number, side, ground, lesion, rng):
-    """From half of the lists of ground, and three of lesion."""
-    own = [
-        [field for at in rng.choice(len(lists), count, replace=False) for field in lists[at]]
-        for lists, count in ((ground, len(ground) // 2), (lesion, 3))
-    ]
-    share = SHARES[number % len(SHARES)]
-    shape = ("patch", "line", "scattered")[number % 3] if share < 0.1 else "patch"
-    write_mosaic(path, *lay_out(side, *own, round(share * side**2), shape, rng))
-    return share, "positive" if share else "negative"
-
-
-def main(name, work):
-    rng, sources = np.random.default_rng(0), {"prostate": prostate, "cysts": cysts}[name]()
-    known = [[own for at, own in enumerate(lists) if at % 3] for lists in sources]
+    sources = {"negative": strips("arachnoid-cyst.svs", None), "positive": strips("cholesteatoma.tiff", 0.5)}
+    known, shares = {label: own[1::3] + own[2::3] for label, own in sources.items()}, (0, 0.02, 0, 0.02, 0.1)
     rows = [
-        {"patient": f"{n}", "file": f"{n}.svs", "diagnosis": slide(work / f"{n}.svs", n, 34, *known, rng)[1]}
+        {
+            "patient": n,
+            "file": f"{n}.svs",
+            "diagnosis": slide(work / f"{n}.svs", n, 34, known, shares, rng)[1],
+        }
         for n in range(TRAINING_SLIDES)
     ]
     trained = cystlens.train(write_rows(work / "cohort.csv", rows), mpp=0.5, out=work / "run")
+    return trained, {label: own[::3] for label, own in sources.items()}, shares
+
+
+def slide(path, number, side, sources, shares, rng):
+    """From half of the patients or strips of each kind."""
+    ground, lesion = (
+        [field for at in rng.choice(len(lists), len(lists) // 2, replace=False) for field in lists[at]]
+        for lists in sources.values()
+    )
+    share = shares[number % len(shares)]
+    shape = ("patch", "line", "scattered")[number % 3] if share < 0.1 else "patch"
+    write_mosaic(path, *lay_out(side, ground, lesion, round(share * side**2), shape, rng))
+    return share, list(sources)[share > 0]
+
+
+def main(name, work):
+    rng = np.random.default_rng(0)
+    trained, sources, shares = {"prostate": prostate, "cysts": cysts}[name](work, rng)
+    negative, positive = sources
     print(f"{name}: validation AUC {trained.metrics['auc']:.3f}, {trained.metrics['two_passes']}", flush=True)
     counts, encoded = Counter(), []
     for number in range(TESTED_SLIDES):
         side = 100 if number % 11 == 0 else 50
-        share, truth = slide(work / "new.svs", number, side, *(lists[::3] for lists in sources), rng)
+        share, truth = slide(work / "new.svs", number, side, sources, shares, rng)
         quick, full = [
             cystlens.diagnose(
                 trained.model, work / "new.svs", exhaustive=every, out=work / f"{every}", overwrite=True
@@ -79,11 +86,11 @@ def main(name, work):
         counts.update(
             {
                 "same call": quick.call == full.call,
-                "positive turned negative": truth == "positive" and quick.call == "negative" != full.call,
+                "positive turned negative": truth == positive and quick.call == negative != full.call,
                 "called rightly": quick.call == truth,
                 "referred": not quick.call,
                 "with 2%": share == 0.02,
-                "with 2% called positive": share == 0.02 and quick.call == "positive",
+                "with 2% called positive": share == 0.02 and quick.call == positive,
             }
         )
         said = re.search(

@@ -17,7 +17,14 @@ from cystlens.models.rules import MeanRule, ShareRule, TopRule
 from cystlens.models.target import Target
 from cystlens.tiles.cutting import Layout
 from cystlens.tiles.grid import Grid
-from helpers.mosaics import FIELD, fields_by_patient, lay_out, lesion_places, write_mosaic
+from helpers.mosaics import (
+    FIELD,
+    fields_by_patient,
+    lay_out,
+    lesion_places,
+    without_every_third_patient,
+    write_mosaic,
+)
 from helpers.running import invoke, rows_of, write_rows
 from helpers.serving import Server
 from helpers.slide_files import wall, write_svs
@@ -125,12 +132,7 @@ def mosaics(data, tmp_path_factory):
     """A model of two thirds of the patients, and slides of 1,600 fields of the others."""
     folder, rng = tmp_path_factory.mktemp("mosaics"), np.random.default_rng(0)
     rows, fields = rows_of(data / "prostate" / "cohort.csv"), fields_by_patient(data / "prostate")
-    unseen = {
-        name
-        for label in fields
-        for name in sorted({r["patient"] for r in rows if r["diagnosis"] == label})[::3]
-    }
-    table = write_rows(folder / "known.csv", [row for row in rows if row["patient"] not in unseen])
+    table = write_rows(folder / "known.csv", without_every_third_patient(rows))
     model = cystlens.train(
         table, images=data / "prostate" / "images", mpp=0.5, repeats=1, out=folder / "run"
     ).model

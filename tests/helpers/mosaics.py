@@ -23,6 +23,15 @@ def fields_by_patient(folder):
     return {label: [own[name] for name in sorted(own)] for label, own in found.items()}
 
 
+def without_every_third_patient(rows):
+    """What is left out is `[::3]` of each list that `fields_by_patient` gives."""
+    patients = defaultdict(set)
+    for row in rows:
+        patients[row["diagnosis"]].add(row["patient"])
+    unseen = {name for own in patients.values() for name in sorted(own)[::3]}
+    return [row for row in rows if row["patient"] not in unseen]
+
+
 def lesion_places(side, count, shape, rng):
     """Rows and columns in a square of fields: one patch, a winding line one field thick, or scattered."""
     rows, columns = np.divmod(np.arange(side**2), side)

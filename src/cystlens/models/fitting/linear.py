@@ -12,6 +12,7 @@ from cystlens.models.classifiers import Dense, per_class
 
 _SHIFTED_SHARE = 0.6  # of the training weight
 _FOCUS_ROUNDS = 3
+_SUREST = 0.2  # of the focused share
 LEAST_TO_FOCUS = 40  # tiles of a case
 
 
@@ -96,15 +97,21 @@ def fit_logistic(features: Floats, labels: Ints, owners: Ints, strength: float) 
 
 
 def focused(head: Dense, tiles: Tiles, focal: Flags, share: float, strength: float) -> Dense:
-    """Refit on only the most telling share of each `focal` case's tiles: the rest may be ordinary tissue."""
+    """Refit on only the most telling share of each `focal` case's tiles: the rest may be ordinary tissue.
+
+    A lesion may fill less than that share. So the first rounds take only the surest tiles, and the last adds those
+    of the rest of the share that the head by then takes for the case's class.
+    """
     if not focal.any():
         return head
     estimator = regression(strength)
-    for _ in range(_FOCUS_ROUNDS):
+    members = [np.flatnonzero(focal & (tiles.owners == case)) for case in np.unique(tiles.owners[focal])]
+    for rounds_left in reversed(range(_FOCUS_ROUNDS)):
         logits = head.logits(tiles.features)
         telling, kept = logits[np.arange(len(logits)), tiles.labels] - logits.mean(axis=1), ~focal
-        for case in np.unique(tiles.owners[focal]):
-            own = np.flatnonzero(focal & (tiles.owners == case))
-            kept[own[np.argsort(-telling[own])[: max(1, round(share * len(own)))]]] = True
+        for own in members:
+            best = own[np.argsort(-telling[own])[: max(1, round(share * len(own)))]]
+            kept[best] = not rounds_left and logits[best].argmax(axis=1) == tiles.labels[best]
+            kept[best[: max(1, round(_SUREST * len(best)))]] = True
         head = logistic(tiles.where(kept), estimator)
     return head
