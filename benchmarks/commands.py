@@ -1,7 +1,10 @@
-"""Each command on small and large inputs, whole process, empty feature cache: python benchmarks/commands.py"""
+"""Each command, its Python function and its web route, on small and large inputs: python benchmarks/commands.py
 
+Each starts from an empty feature cache. A command is a whole process; the other two are in one that has started.
+"""
+
+import os
 import shutil
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,21 +12,14 @@ import cv2
 import numpy as np
 import simplejpeg
 import tifffile
-from measuring import CYSTLENS, DATA, cohort_of, cold, measured, say_machine
+from measuring import CYSTLENS, DATA, cold, forget, measured, repeated_slide, say_machine, timed
 
+import cystlens
 from helpers.painting import read_reduced
 from helpers.running import rows_of, write_rows
-from helpers.slide_files import write_repeated
+from helpers.serving import Server
 
 SLIDE = DATA / "slides" / "arachnoid-cyst.svs"
-# The same command, with a stage of the product taken out.
-WITHOUT_SCREENING = """
-from cystlens.encoders import extraction
-from cystlens.tiles import tissue
-tissue.find_artefacts = lambda overview, *_: 0 * overview[..., 0]
-extraction.look_of = lambda *_: (1, 1, 0, 255)
-"""
-PLAIN = "from cystlens.cli import run; run()"
 
 
 def write_photos(folder, count):
@@ -65,82 +61,101 @@ def write_flat(path, pixels, side, tissue_side):
     return path
 
 
-def main(work):
-    def show(label, *arguments, runs=1):
-        print(f"| {label} | {cold(work / 'cache', *arguments, runs=runs)} |", flush=True)
+class Timer:
+    def __init__(self, work, server):
+        self.work, self.server = work, server
 
-    say_machine()
-    print(f"| --help | {min(measured(*CYSTLENS, '--help') for _ in range(3))} |")
-    cold(work / "cache", "embed", DATA / "photos", "--out", work / "out", runs=1)  # prepares the encoder
-    for name in ("oral", "prostate"):
-        show(f"train on {name}", "train", *cohort_of(name), "--out", work / name)
-    again = measured(
-        *CYSTLENS, "train", *cohort_of("prostate"), "--out", work / "again", CYSTLENS_CACHE=work / "cache"
-    )
-    print(f"| train on prostate again, from the cache | {again} |")
-    show("demo", "demo", "--out", work / "demo")
-    photos, model, out = (
-        write_photos(work / "photos", 30),
-        work / "demo" / "diagnosis",
-        ("--out", work / "out"),
-    )
-    show("diagnose one 3840 x 2160 photo", "diagnose", work / "oral", photos / "00.jpg", *out, runs=3)
-    show("diagnose a case of thirty", "diagnose", work / "oral", photos, *out)
-    show("diagnose the 18,000 px slide", "diagnose", model, SLIDE, *out, runs=3)
+    def __call__(self, label, name, *arguments, route=None, out="out", **options):
+        options |= {"out": self.work / out} if out else {}
+        words = [word for one in arguments for word in (one if isinstance(one, list) else [one])]
+        for key, value in options.items():
+            words += [f"--{key.replace('_', '-')}", *([] if value is True else [value])]
+        command = cold(self.work / "cache", name, *words, runs=1)
+        function = getattr(cystlens, name)
+        forget(self.work / "cache", options.get("out"))
+        in_python = timed(function, *arguments, **options)
+        forget(self.work / "cache")
+        over_http = f"{timed(self.request, *route):.1f} s" if route else ""
+        print(f"| `{name}` {label} | {command} | {in_python:.1f} s | {over_http} |", flush=True)
 
-    pixels = read_reduced(SLIDE, 2)[2000:6096, 2500:6596]
-    for side, tissue_side in ((126_976, 16_384), (126_976, 51_812)):
-        large = write_repeated(work / "large.svs", pixels, side, 0.25, (1, 4, 16, 64), tissue_side)
-        show(
-            f"diagnose a {side:,} px pyramid with {tissue_side:,} px of tissue a side",
+    def request(self, kind, body):
+        added = self.server.api.post(f"/{kind}", json=body).raise_for_status().json()
+        assert self.server.settled(f"/{kind}/{added['id']}")["state"] == "done"
+
+    def job(self, kind, table, folder):
+        return "jobs", {"kind": kind, "table": str(table), "folder": str(folder)}
+
+    def diagnose(self, label, model, path, **options):
+        self.server.api.put(
+            "/models/files/new", content=(model / "model.cystlens").read_bytes()
+        ).raise_for_status()
+        self(
+            label,
             "diagnose",
             model,
-            large,
-            *out,
+            path,
+            route=("cases", {"name": "a", "paths": [str(path)], **options}),
+            **options,
         )
-    show(
-        "diagnose a 50,000 px TIFF without a pyramid",
-        "diagnose",
-        model,
-        write_flat(work / "flat.tif", pixels, 50_000, 12_000),
-        *out,
-    )
+
+
+def training(show, work):
+    show("", "demo", out="demo", route=("jobs", {"kind": "demo"}))
+    sets = {"72 small slides": (work / "demo" / "cohort.csv", work / "demo" / "slides", "slides")}
+    for name, label in (("oral", "1,180 oral photos"), ("prostate", "1,454 prostate fields")):
+        folder = shutil.copytree(DATA / name, work / f"{name}-images")
+        sets[label] = folder / "cohort.csv", folder / "images", name
+    for label, (table, images, name) in sets.items():
+        show(label, "check", table, images=images, out=None, route=show.job("check", table, images))
+        show(label, "train", table, images=images, out=name, route=show.job("train", table, images))
+    for label, (table, images, name) in list(sets.items())[::2]:
+        rows = rows_of(table)
+        unseen = set(sorted({row["patient"] for row in rows})[::2])
+        known, other = (
+            write_rows(work / f"{side}.csv", [row for row in rows if (row["patient"] in unseen) == side])
+            for side in (False, True)
+        )
+        model = cystlens.train(known, images=images, repeats=1, out=work / "half", overwrite=True).model
+        for command in ("recalibrate", "evaluate"):
+            show(f"half of the {label}", command, model, other, images=images, out=command)
+        show(f"two runs on the {label}", "compare", [work / name, work / "evaluate"])
+    clinical = rows_of(DATA / "tables" / "clinical_data_2024.csv")
+    outcome = {"recurrence": "[annotation] recurrence time", "follow_up": "[annotation] last followup time"}
+    for times in (1, 10):
+        rows = [row | {"PID": f"{row['PID']}-{n}"} for n in range(times) for row in clinical]
+        table = write_rows(work / "table.csv", rows)
+        show(
+            f"a Cox model on {len(rows):,} rows", "train", table, covariates="Age(Y),Surgery Site", **outcome
+        )
+
+
+def using(show, work):
+    photos, small = write_photos(work / "photos", 30), Path(shutil.copy(SLIDE, work))
+    large = repeated_slide(work / "large.svs", 13_000, 126_976)
+    flat = write_flat(work / "flat.tif", read_reduced(SLIDE, 2)[2000:6096, 2500:6596], 50_000, 12_000)
+    for label, path in (("the 18,000 px slide", small), ("a 126,976 px pyramid of 10,000 tiles", large)):
+        show(label, "inspect", path)
+        show(label, "embed", path)
+        show.diagnose(label, work / "slides", path)
+    show.diagnose("the same, `--exhaustive`", work / "slides", large, exhaustive=True)
+    show.diagnose("a 50,000 px TIFF without a pyramid", work / "slides", flat)
+    show.diagnose("one 3840 × 2160 photo", work / "oral", photos / "00.jpg")
+    show.diagnose("a case of thirty", work / "oral", photos)
     slides = sorted((work / "demo" / "slides").rglob("*.tiff"))
     for count in (7, 70):
-        show(f"embed {count} small slides", "embed", *slides[:count], *out)
-    clinical = rows_of(DATA / "tables" / "clinical_data_2024.csv")
-    outcome = "--recurrence", "[annotation] recurrence time", "--follow-up", "[annotation] last followup time"
-    for times in (1, 10):
-        table = write_rows(
-            work / "table.csv", [row | {"PID": f"{row['PID']}-{n}"} for n in range(times) for row in clinical]
-        )
-        show(
-            f"train a Cox model on {times * len(clinical):,} rows",
-            "train",
-            table,
-            *outcome,
-            "--covariates",
-            "Age(Y),Surgery Site",
-            *out,
-        )
+        show(f"{count} small slides", "embed", slides[:count])
+        show(f"{count} small slides", "diagnose", work / "slides", slides[:count])
 
-    def embedding(prelude):
-        for folder in (work / "out", work / "cache" / "features"):
-            shutil.rmtree(folder, ignore_errors=True)
-        options = "--encoder", "resnet18", "--tile-size", 224
-        return measured(
-            sys.executable,
-            "-c",
-            prelude + PLAIN,
-            "embed",
-            SLIDE,
-            *options,
-            *out,
-            CYSTLENS_CACHE=work / "cache",
-        ).seconds
 
-    screened, bare = np.median([(embedding(""), embedding(WITHOUT_SCREENING)) for _ in range(5)], axis=0)
-    print(f"| embed with and without quality control | {screened:.2f} s, {bare:.2f} s |")
+def main(work):
+    say_machine()
+    os.environ["CYSTLENS_CACHE"] = str(work / "cache")
+    print(f"| `--help` | {min(measured(*CYSTLENS, '--help') for _ in range(3))} |")
+    cold(work / "cache", "embed", DATA / "photos", "--out", work / "out", runs=1)  # prepares the encoder
+    with Server(work / "workspace", "--images", work) as server:
+        training(Timer(work, server), work)
+        server.api.delete("/models/recurrence")
+        using(Timer(work, server), work)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -44,18 +45,36 @@ def measured(*command, **environment):
     return Cost(time.perf_counter() - start, int(done.stdout) / (1e6 if sys.platform == "darwin" else 1024))
 
 
+def forget(cache, out=None):
+    for folder in filter(None, (cache / "features", cache / "surveys", out)):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def cold(cache, *arguments, runs=3):
     """The median run of a command, each from an empty feature cache. The encoder stays prepared."""
-    import shutil
-
     costs = []
     for _ in range(runs):
-        for section in ("features", "surveys"):
-            shutil.rmtree(cache / section, ignore_errors=True)
-        if "--out" in arguments:
-            shutil.rmtree(arguments[arguments.index("--out") + 1], ignore_errors=True)
+        forget(cache, arguments[arguments.index("--out") + 1] if "--out" in arguments else None)
         costs.append(measured(*CYSTLENS, *arguments, CYSTLENS_CACHE=cache))
     return sorted(costs)[len(costs) // 2]
+
+
+def timed(work, *arguments, **options):
+    start = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - start
+
+
+def repeated_slide(path, tiles, side=None):
+    """A 40x pyramid that repeats a real cyst's wall, with about this many 224 px tiles of tissue at 0.5 µm/px."""
+    from helpers.painting import read_reduced
+    from helpers.slide_files import write_repeated
+
+    pixels = read_reduced(DATA / "slides" / "arachnoid-cyst.svs", 1)[4096:12_288, 5120:13_312]
+    tissue_side = round(448 * (tiles / 0.84) ** 0.5)
+    return write_repeated(
+        path, pixels, side or -(-tissue_side // 16_384) * 16_384, 0.25, tissue_side=tissue_side
+    )
 
 
 def cohort_of(name, target="diagnosis"):

@@ -1,8 +1,6 @@
-"""Parts of the published methods beside the usual libraries: python benchmarks/methods.py PC_RELIEFF_MODEL
+"""The published recipes in use, and their parts beside the usual libraries: python benchmarks/methods.py"""
 
-The model is any that the recipe pc-relieff trained on slides, such as the demo's.
-"""
-
+import os
 import sys
 import timeit
 from pathlib import Path
@@ -10,15 +8,17 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torchstain
-from measuring import DATA, cold, measured, say_machine
+from commands import write_photos
+from measuring import DATA, cold, measured, repeated_slide, say_machine
 from PIL import Image
 from sklearn.datasets import make_classification
 from skrebate import ReliefF
 
+import cystlens
 from cystlens.models.fitting.relieff import relieff_weights
+from cystlens.synthetic.cohort import draw_cohort
 from cystlens.tiles.stain import apply_macenko, fit_macenko
-from helpers.painting import read_reduced
-from helpers.slide_files import write_repeated
+from helpers.running import rows_of, write_rows
 
 MANY_ROWS = """
 import numpy as np
@@ -35,8 +35,7 @@ def ratio(name, ours, theirs):
     )
 
 
-def main(model):
-    say_machine()
+def parts():
     features, labels = make_classification(1500, 200, n_informative=10, random_state=0)
     ratio(
         "ReliefF on 1,500 x 200, against skrebate on both cores",
@@ -59,15 +58,42 @@ def main(model):
         lambda: [normaliser.normalize(tile, stains=False) for tile in tiles],
     )
 
-    pixels = read_reduced(DATA / "slides" / "arachnoid-cyst.svs", 2)[2000:6096, 2500:6596]
-    with TemporaryDirectory() as folder:
-        work = Path(folder)
-        slide = write_repeated(work / "large.svs", pixels, 126_976, 0.2222, (1, 4, 8, 16, 32, 64))
-        print(
-            "pc-relieff on a 126,976 px slide that is all tissue: "
-            f"{cold(work, 'diagnose', model, slide, '--out', work / 'out', runs=1)}"
-        )
+
+def in_use(work):
+    """Each as published, with DenseNet-121 for -169. One epoch on a few cases gives a model of the same cost."""
+    os.environ["CYSTLENS_CACHE"] = str(work)
+    patients = draw_cohort(work / "slides", work / "lining")[28:52]
+    slides = write_rows(
+        work / "slides.csv", [{"patient": p.name, "diagnosis": p.diagnosis} for p in patients]
+    )
+    photos = write_rows(work / "photos.csv", rows_of(DATA / "oral" / "cohort.csv")[::25])
+    on_slides = {"images": work / "slides", "mpp": 0.25}, slides
+    inputs = {
+        "slides": [
+            DATA / "slides" / "arachnoid-cyst.svs",
+            repeated_slide(work / "large.svs", 13_000, 126_976),
+        ],
+        "photos": [DATA / "photos" / "OSCC_400x_1.jpg", write_photos(work / "thirty", 30)],
+    }
+    for recipe, kind, options, table in (
+        ("photo-ensemble", "photos", {"images": DATA / "oral" / "images", "encoder": "densenet121"}, photos),
+        ("pc-relieff", "slides", *on_slides),
+        ("histogram-mil", "slides", *on_slides),
+        ("accurate", "slides", *on_slides),
+    ):
+        model = cystlens.train(
+            table, recipe=recipe, epochs=1, holdout=True, out=work / recipe, **options
+        ).model
+        for path in inputs[kind]:
+            cost = cold(work, "diagnose", model, path, "--out", work / "out", runs=2)
+            print(
+                f"| {recipe} | {path.name} | {cost} | {rows_of(work / 'out' / 'results.csv')[0]['reason'][:20]} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    say_machine()
+    parts()
+    with TemporaryDirectory() as folder:
+        in_use(Path(folder))

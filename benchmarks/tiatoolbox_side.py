@@ -1,4 +1,4 @@
-"""TIAToolbox's features for the tiles in a cystlens HDF5 file. Run by `embed.py` in the peer's environment."""
+"""TIAToolbox's features for the tiles in a cystlens HDF5 file. Run by `peer.py` in the peer's environment."""
 
 import json
 import shutil

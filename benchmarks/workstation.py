@@ -5,12 +5,11 @@ import os
 import re
 import shutil
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from measuring import DATA, say_machine
+from measuring import DATA, say_machine, timed
 from openslide import OpenSlide
 from openslide.deepzoom import DeepZoomGenerator
 from playwright.sync_api import sync_playwright
@@ -26,12 +25,6 @@ FULLY_DRAWN = """() => {
     const element = document.querySelector(".zoom");
     return element && OpenSeadragon.getViewer(element)?.world.getItemAt(0)?.getFullyLoaded();
 }"""
-
-
-def timed(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def tile_rates():
