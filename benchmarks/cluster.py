@@ -15,7 +15,7 @@ from measuring import DATA, cold, say_machine
 from helpers.clusters import Cluster
 from helpers.running import features_in
 
-SLIDES = 16
+SLIDES = 12
 
 
 def main(work):

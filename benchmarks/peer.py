@@ -1,7 +1,7 @@
 """Beside TIAToolbox with ResNet-18: python benchmarks/peer.py PEER_PYTHON [embed|diagnose]"""
 
 import json
-import math
+import statistics
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,9 +40,8 @@ def embedding(peer, work):
             what, ours, theirs = side_by_side(peer, slide, mpp, work)
             ratios.append(theirs.seconds / ours.seconds)
             print(f"| {what} | {ours} | {theirs} | {ratios[-1]:.1f} |", flush=True)
-    print(
-        f"Geometric mean: {math.prod(ratios[:4]) ** 0.25:.1f} for the first two, {math.prod(ratios[4:]) ** 0.5:.1f} for the last"
-    )
+    first, last = map(statistics.geometric_mean, (ratios[:4], ratios[4:]))
+    print(f"Geometric mean: {first:.1f} for the first two slides, {last:.1f} for the last")
 
 
 def diagnosing(peer, work):

@@ -82,8 +82,8 @@ def main(work):
             runner.ready()
             bare = bare_rate(runner, tiling.input)
             reading, whole = pipeline_rates(slide, tiling, runner, round(5 * bare))
-            figures = f"{bare:.0f} | {reading:.0f} | {whole:.0f} | {whole / bare:.0%} | {starts[0]:.2f} s; {starts[1]:.2f} s"
-            print(f"| {name} | {precision} | {figures} |", flush=True)
+            figures = f"{bare:.0f} | {reading:.0f} | {whole:.0f} | {whole / bare:.0%}"
+            print(f"| {name} | {precision} | {figures} | {starts[0]:.2f} s; {starts[1]:.2f} s |", flush=True)
     runner = fastest_runner(ENCODERS["resnet18-stages"], 128, Hardware("cpu"))
     print(
         "The default encoder in batches:", {size: round(bare_rate(runner, 128, size)) for size in (1, 4, 16)}

@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 
 import cystlens
 from cystlens.errors import InputError
-from cystlens.models import model as model_file
+from cystlens.models import model_file
 from cystlens.models.evidence import TileCount
 from cystlens.models.model_file import load_model
 from helpers.running import invoke, rows_of, run, run_without_training_libraries, write_rows

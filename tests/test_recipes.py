@@ -198,5 +198,5 @@ def test_training_resumes_from_a_checkpoint_to_the_same_weights(tmp_path, monkey
 def test_accumulated_gradients_equal_one_batch(tmp_path, monkeypatch):
     how = NetworkTraining(optimizer="sgd", epochs=2, batch=64, learning_rate=0.1)
     whole = fitted(how, tmp_path / "a.pt")[1]
-    monkeypatch.setattr(training, "_VALUES_AT_ONCE", 100)
+    monkeypatch.setitem(training._VALUES_AT_ONCE, "cpu", 100)
     assert fitted(how, tmp_path / "b.pt")[1] == pytest.approx(whole, abs=1e-6)

@@ -56,17 +56,18 @@ class Runner:
     # Neighbouring tiles share decoded chunks, so each thread takes a run of them.
     batch = 16
 
-    def __init__(self, graph: Graph, precision: Precision | None = None) -> None:
-        """`precision` is the graph's own, or half that of a float32 graph."""
+    def __init__(self, graph: Graph, precision: Precision | None = None, keep: bool = True) -> None:
+        """`precision` is the graph's own, or half that of a float32 graph. The cache may `keep` it compiled."""
         self.graph, self.precision = graph, precision or graph.precision
         self.digest = xxhash.xxh3_128_hexdigest(graph.onnx)
         if self.precision != graph.precision:
             self.digest = key_of(self.digest, self.precision)
+        self._keep = keep and len(graph.onnx) < _MOST_TO_KEEP
         self._network: Any = None
         self._thread = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Runner, (self.graph, self.precision)
+        return Runner, (self.graph, self.precision, self._keep)
 
     def __call__(self, tiles: Sequence[Pixels] | Pixels) -> Floats:
         if not hasattr(self._thread, "request"):
@@ -105,8 +106,8 @@ class Runner:
             compiled = core.import_model(BytesIO(stored), "CPU", settings)
         else:
             compiled = _compile(core, self.graph, settings)
-            if len(self.graph.onnx) < _MOST_TO_KEEP:
-                with suppress(WriteError):  # a diagnosis needs no cache
+            if self._keep:
+                with suppress(WriteError):  # it only saves time
                     kept.write(key, compiled.export_model().getvalue())
         # OpenVINO's binding deadlocks if two threads make its first call at once.
         request = compiled.create_infer_request()

@@ -38,6 +38,7 @@ from cystlens.tiles.shifts import STANDARD_SHIFTS
 _USUAL_ERRORS = (0.05, 0.1, 0.2)
 _UNDER_SHIFTS = ("auc", "c_index", "balanced_accuracy", "sensitivity", "specificity")
 _MOST_GROUPS = 50
+_MOST_TILES = 500_000  # figures per tile come from an even sample of more
 
 
 @dataclass(frozen=True)
@@ -141,12 +142,14 @@ class Summary:
     def finer(self) -> dict[str, Predictions]:
         """Of tiles and of images, straight from the tile model of the first repeat."""
         tiles, images = [], []
+        step = sum(map(len, self.tile_labels.values())) // _MOST_TILES + 1
         for one in self.held_out:
             for image, part in zip(
                 one.case.images, one.evidence.by_image() if one.evidence else (), strict=False
             ):
                 labels = self.tile_labels[image.path]
-                tiles.append((labels[labels != UNUSED], part.probabilities[labels != UNUSED]))
+                counted = np.flatnonzero(labels != UNUSED)[::step]
+                tiles.append((labels[counted], part.probabilities[counted]))
                 if len(labels):
                     label = self.target.classes.index(image.label or one.case.label or "")
                     images.append((np.array([label]), part.probabilities.mean(axis=0, keepdims=True)))

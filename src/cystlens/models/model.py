@@ -65,7 +65,8 @@ class Model:
     def _encodings(self) -> list[Encoding]:
         """For each branch. Those that see tiles in the same way have equal ones."""
         learned_in = self.contents.precisions or [graph.precision for graph in self.graphs]
-        runners = cache(lambda graph, precision: Runner(graph, _nearest_here(precision)))
+        # A diagnosis leaves nothing on the computer but its report.
+        runners = cache(lambda graph, precision: Runner(graph, _nearest_here(precision), keep=False))
         return [
             Encoding(runners(graph, precision), branch.select_regions)
             for graph, precision, branch in zip(
