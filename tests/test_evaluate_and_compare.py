@@ -1,11 +1,15 @@
 import json
 
+import cv2
+import numpy as np
 import pytest
 from PIL import Image
 
 import cystlens
 from cystlens.errors import InputError, UsageError
+from cystlens.synthetic.cysts import LININGS, draw_wall
 from helpers.running import invoke, rows_of, write_rows
+from helpers.slide_files import wall, write_svs
 
 
 @pytest.fixture(scope="module")
@@ -91,3 +95,46 @@ def test_compare_pairs_runs_and_one_slide_against_all(prostate, halves, demo, tm
         cystlens.compare([prostate.model.parent, demo / "diagnosis"], out=tmp_path / "x")
     with pytest.raises(UsageError, match="two runs"):
         cystlens.compare(demo / "diagnosis", out=tmp_path / "x")
+
+
+def test_evaluate_labels_tiles_by_their_marks_and_goes_on_past_a_bad_file(demo, tmp_path):
+    rows = []
+    for number, lining in enumerate(("keratocyst", "radicular") * 2):
+        picture, outline = draw_wall(LININGS[lining], np.random.default_rng(100 + number))
+        rows.append(
+            {
+                "patient": number,
+                "file": write_svs(tmp_path / f"{number}.svs", picture).name,
+                "diagnosis": lining,
+            }
+        )
+        (tmp_path / f"{number}.marks").write_text(
+            json.dumps({"type": "Polygon", "coordinates": [outline.tolist()]})
+        )
+    table = write_rows(tmp_path / "a.csv", rows)
+    plain = cystlens.evaluate(demo / "diagnosis", table, out=tmp_path / "plain").metrics
+    for path in tmp_path.glob("*.marks"):
+        path.rename(path.with_suffix(".geojson"))
+    (tmp_path / "1.geojson").write_text("junk")
+    marked = cystlens.evaluate(demo / "diagnosis", table, out=tmp_path / "marked")
+    assert marked.metrics["auc"] == plain["auc"] and marked.metrics["per_tile"] != plain["per_tile"]
+    assert not marked.failures and "1.geojson" in marked.report.read_text("utf-8")
+
+
+def test_a_recalibrated_model_does_not_remember_blank_glass(photos, photo_model, tmp_path):
+    rows = []
+    for number in range(12):
+        label, lining = (("OKC", "keratocyst"), ("RC", "radicular"))[number % 2]
+        cv2.imwrite(
+            str(tmp_path / f"{number}.png"), wall(768, 640, 200 + number, lining)[130:386, 100:356, ::-1]
+        )
+        rows.append({"patient": number, "file": f"{number}.png", "diagnosis": label})
+    cv2.imwrite(str(tmp_path / "blank.png"), np.full((256, 256, 3), 245, np.uint8))
+    local, other = (
+        write_rows(tmp_path / f"{name}.csv", [*own, own[0] | {"file": "blank.png"}])
+        for name, own in (("local", rows[:8]), ("other", rows[8:]))
+    )
+    moved = cystlens.recalibrate(photo_model, local, out=tmp_path / "moved").model
+    assert cystlens.evaluate(moved, other, out=tmp_path / "other").metrics["cases"] == 4
+    with pytest.raises(cystlens.InputError, match="trained on 8 of these"):
+        cystlens.evaluate(moved, local, out=tmp_path / "again")

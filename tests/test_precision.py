@@ -17,6 +17,7 @@ from cystlens.encoders.records import ENCODERS
 from cystlens.models import model as models
 from cystlens.models.fitting.examples import FeatureExamples
 from cystlens.networks import training
+from cystlens.networks.architectures import Encoder
 from cystlens.networks.settings import NetworkTraining
 from helpers.running import features_in, invoke, write_rows
 from helpers.slide_files import wall
@@ -149,3 +150,15 @@ def test_a_compiled_graph_is_kept_and_is_not_needed(photo_model, tmp_path, monke
     runtime.Runner(graph).ready()
     monkeypatch.setattr(runtime, "_compile", lambda *_: pytest.fail("compiled again"))
     assert Cache.of("encoders").size()[0] == 1 and (runtime.Runner(graph)(tiles) == expected).all()
+
+
+def test_a_full_gpu_is_named_or_passed_over(gpu, monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    for precision in ("int8", "float32"):  # exported before the encoder is broken
+        fastest_runner(RECORD, 128, Hardware("cpu", precision))
+    monkeypatch.setattr(Encoder, "forward", full)
+    assert fastest_runner(RECORD, 128, Hardware()).precision == "int8"
+    with pytest.raises(cystlens.UsageError, match="The GPU failed"):
+        fastest_runner(RECORD, 128, Hardware("cuda"))

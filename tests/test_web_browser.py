@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from helpers.serving import Server
+from helpers.slide_files import wall, write_repeated
 
 HOSTILE = "<script>alert(1)</script><img src=x>"
 expect.set_options(timeout=180_000)
@@ -191,3 +192,21 @@ def test_teach_train_and_diagnose_with_no_model_at_first(page, demo, tmp_path):
         press(page, "Use this model")
         expect(page.locator(".pill")).to_be_visible()
         assert server.api.get("/cases/1").json()["result"]["top_class"] == "keratocyst"
+
+
+def test_a_large_slide_shows_its_two_passes_and_can_be_examined_whole(page, demo, tmp_path):
+    (tmp_path / "slides").mkdir()
+    write_repeated(tmp_path / "slides" / "large.svs", wall(), 8192, 1.0, (1, 4))
+    with Server(
+        tmp_path / "workspace", "--model", demo / "diagnosis", "--images", tmp_path / "slides"
+    ) as server:
+        server.api.post("/cases", json={"name": "Synthetic", "paths": ["large.svs"]}).raise_for_status()
+        page.goto(f"{server.url}#/case/1")
+        expect(page.get_by_text("Pale tiles are guesses")).to_be_visible()
+        picture(page, "two-passes")
+        page.keyboard.press("r")
+        expect(page.locator(".legend")).to_contain_text("examined at full resolution")
+        page.get_by_role("button", name="Examine every tile").click()
+        expect(page.get_by_role("button", name="Examine every tile")).to_have_count(0)
+        expect(page.get_by_role("button", name="Agree")).to_be_visible()
+        expect(page.get_by_role("button", name="Resolution")).to_be_hidden()

@@ -19,6 +19,7 @@ from cystlens.arrays import Floats, Ints
 from cystlens.errors import InputError
 from cystlens.files import written_aside
 from cystlens.networks.architectures import Classifier, Encoder, exact_convolutions
+from cystlens.networks.inference import gpu_failures
 from cystlens.networks.settings import EncoderRecord, Epoch, NetworkTraining, Training, learning_rates
 
 CHECKPOINT_SECONDS = 30.0
@@ -41,6 +42,7 @@ def new_head(features: int, classes: int, training: Training, seed: int) -> Clas
     return Classifier(None, features, classes, training)
 
 
+@gpu_failures()
 def new_network(
     record: EncoderRecord, side: int, classes: int, training: Training, seed: int, device: str
 ) -> Classifier:
@@ -49,6 +51,7 @@ def new_network(
     return Classifier(encoder, encoder.feature_count(side), classes, training).to(device)
 
 
+@gpu_failures()
 def fit(
     network: Classifier,
     examples: Examples,
@@ -97,6 +100,7 @@ def fit(
     return history
 
 
+@gpu_failures()
 def predict(network: nn.Module, batches: Iterable[NDArray[Any]]) -> Floats:
     """Outputs in float32, as the exported graph will compute them."""
     network.eval()
@@ -110,6 +114,7 @@ def predict(network: nn.Module, batches: Iterable[NDArray[Any]]) -> Floats:
         )
 
 
+@gpu_failures()
 def seconds_per_example(network: Classifier, example: NDArray[Any], training: Training) -> float:
     """The cost of one example in an average epoch, measured by spoiling this network with a few steps."""
     network.train()

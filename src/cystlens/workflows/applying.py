@@ -16,12 +16,14 @@ from cystlens.evaluation.summary import Summary
 from cystlens.files import cache_folder
 from cystlens.models.evidence import Evidence, TileCount
 from cystlens.models.fitting.held_out import Judge
-from cystlens.models.fitting.marks import cohort_marks, tile_labels
+from cystlens.models.fitting.marks import read_marks, tile_labels
 from cystlens.models.gates import Finding, obstacles
 from cystlens.models.model import Contents, Model
+from cystlens.models.target import Target
 from cystlens.reports.names import Names
 from cystlens.reports.run.record import Run
 from cystlens.slides.opening import checked_mpp
+from cystlens.tiles.cutting import Layout
 from cystlens.workers import Workers, workers_at
 from cystlens.workflows.intake import (
     audit_duplicates,
@@ -41,8 +43,6 @@ def applied(loaded: Model, source: Path, options: CohortOptions, pseudonyms: boo
     with workers_at(options.get("scheduler"), cache_folder()) as workers:
         surveys = take_in(found, contents, options.get("skip_duplicates", False), workers)
         refuse_if_stopped(found)
-        marks = cohort_marks(found, target)
-        refuse_if_stopped(found)
         usable = [
             i for i in found.images if not loaded.unfit_scale(surveys[i.path].mpp, surveys[i.path].is_slide)
         ]
@@ -50,6 +50,7 @@ def applied(loaded: Model, source: Path, options: CohortOptions, pseudonyms: boo
     if loaded.precision_note:
         found.problems.append(Problem("note", loaded.precision_note))
     tell(found.problems)
+    told = len(found.problems)
     judge, held_out, unscored = Judge(target, loaded.extractor, surveys, layouts), [], {}
     labels: dict[Path, Ints] = {}
     for case in found.cases:
@@ -57,12 +58,10 @@ def applied(loaded: Model, source: Path, options: CohortOptions, pseudonyms: boo
         if obstacles(findings):
             unscored[case.name] = loaded.verdict(findings, case.covariates)
             continue
-        parts, paths = [one for one in findings if isinstance(one, Evidence)], [i.path for i in case.images]
+        parts = [one for one in findings if isinstance(one, Evidence)]
         held_out.append(judge(contents.case, case, "external", Evidence.joined(parts) if parts else None))
-        taught = tile_labels(
-            case, [layouts[path].usable for path in paths], list(map(marks.get, paths)), target
-        )
-        labels |= {path: own for path, (own, _) in zip(paths, taught, strict=True)}
+        labels |= _labels_of_tiles(case, layouts, target, found.problems)
+    tell(found.problems[told:])
     if not held_out:
         reasons = (
             some_of(dict.fromkeys(verdict.reason for verdict in unscored.values()))
@@ -172,3 +171,18 @@ def findings_of(model: Model, case: Case, surveys: Mapping[Path, Survey]) -> lis
             found = model.extractor.cached(Source(image.path, survey.digest, image.mpp))
             findings.append(model.evidence(found.features, [TileCount.of(found.layout, survey.is_slide)]))
     return findings
+
+
+def _labels_of_tiles(
+    case: Case, layouts: Mapping[Path, Layout], target: Target, problems: list[Problem]
+) -> dict[Path, Ints]:
+    """As training would label them. Only the figures per tile depend on this, so a bad annotation stops nothing."""
+    grids = [layouts[image.path].usable for image in case.images]
+    try:
+        labelled = tile_labels(
+            case, grids, [read_marks(image, case, target) for image in case.images], target
+        )
+    except InputError as error:
+        problems.append(Problem("note", f"{error} The case's tiles take its own label.", case.row))
+        labelled = tile_labels(case, grids, [None] * len(grids), target)
+    return {image.path: labels for image, (labels, _) in zip(case.images, labelled, strict=True)}
