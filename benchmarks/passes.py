@@ -21,7 +21,7 @@ from cystlens.tiles.tissue import find_tissue
 from helpers.mosaics import FIELD, fields_by_patient, lay_out, without_every_third_patient, write_mosaic
 from helpers.running import rows_of, write_rows
 
-TRAINING_SLIDES, TESTED_SLIDES = 40, 100
+TRAINING_SLIDES, TESTED_SLIDES = 40, {"prostate": 100, "cysts": 50}
 
 
 def prostate(work, rng):
@@ -74,8 +74,8 @@ def main(name, work):
     negative, positive = sources
     print(f"{name}: validation AUC {trained.metrics['auc']:.3f}, {trained.metrics['two_passes']}", flush=True)
     counts, encoded = Counter(), []
-    for number in range(TESTED_SLIDES):
-        side = 100 if number % 11 == 0 else 50
+    for number in range(TESTED_SLIDES[name]):
+        side = 100 if number % 13 == 0 else 50
         share, truth = slide(work / "new.svs", number, side, sources, shares, rng)
         quick, full = [
             cystlens.diagnose(
@@ -98,7 +98,7 @@ def main(name, work):
         )
         encoded.append(int(said[2]) / int(said[1]) if said else 1)
     print(
-        f"{name}: of {TESTED_SLIDES} slides, {dict(counts)}; {np.mean(encoded):.0%} of the tiles encoded on average, "
+        f"{name}: of {len(encoded)} slides, {dict(counts)}; {np.mean(encoded):.0%} of the tiles encoded on average, "
         f"all of them in {encoded.count(1)} slides",
         flush=True,
     )

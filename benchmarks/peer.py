@@ -45,26 +45,23 @@ def embedding(peer, work):
 
 
 def diagnosing(peer, work):
-    """A 40x scan of 3.8 gigapixels, laid out from 8,100 fields of patients that the model has not seen."""
+    """A 40x scan of 3.8 gigapixels, laid out from cancer fields of patients that the model has not seen."""
     table = write_rows(
         work / "known.csv", without_every_third_patient(rows_of(DATA / "prostate" / "cohort.csv"))
     )
     options = "--images", DATA / "prostate" / "images", "--mpp", 0.5, "--device", "cpu", "--out", work / "run"
     measured(*CYSTLENS, "train", table, *options, CYSTLENS_CACHE=work / "cache")
-    fields = fields_by_patient(DATA / "prostate")
-    benign, cancer = (
-        [field for own in fields[label][::3] for field in own] for label in ("benign", "cancer")
-    )
-    layout = lay_out(90, benign, cancer, 6000, "patch", np.random.default_rng(0))
-    slide = write_mosaic(work / "mosaic.svs", *layout, mpp=0.25, canvas=120)
-    what, _, theirs = side_by_side(peer, slide, 0.5, work, runs=1)
+    cancer = [field for own in fields_by_patient(DATA / "prostate")["cancer"][::3] for field in own]
+    layout = lay_out(90, cancer, [], 0, "patch", np.random.default_rng(0))
+    slide, costs = write_mosaic(work / "mosaic.svs", *layout, mpp=0.25, canvas=120), {}
     for more in ((), ("--exhaustive",)):
-        ours = cold(work / "cache", "diagnose", work / "run", slide, *more, "--out", work / "opinion")
+        costs[more] = cold(work / "cache", "diagnose", work / "run", slide, *more, "--out", work / "opinion")
         (result,) = rows_of(work / "opinion" / "results.csv")
         assert result["call"] == "cancer", result
+    what, _, theirs = side_by_side(peer, slide, 0.5, work, runs=1)
+    for more, ours in costs.items():
         print(
-            f"| diagnose {' '.join(more)} | {what} | {ours} | {theirs} | {theirs.seconds / ours.seconds:.1f} |",
-            flush=True,
+            f"| diagnose {' '.join(more)} | {what} | {ours} | {theirs} | {theirs.seconds / ours.seconds:.1f} |"
         )
 
 

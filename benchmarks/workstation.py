@@ -48,7 +48,7 @@ def tile_rates():
 
 
 def add(server, name):
-    return server.api.post("/cases", json={"name": name, "paths": [name]}).json()
+    return server.api.post("/cases", json={"name": name, "paths": [name], "exhaustive": True}).json()
 
 
 def main(model, work):

@@ -14,6 +14,7 @@ from cystlens.encoders.cache import Cache
 from cystlens.encoders.gpu import GpuRunner, has_gpu
 from cystlens.encoders.placement import Hardware, fastest_runner
 from cystlens.encoders.records import ENCODERS
+from cystlens.encoders.stored import feature_kind
 from cystlens.models import model as models
 from cystlens.models.fitting.examples import FeatureExamples
 from cystlens.networks import training
@@ -111,6 +112,7 @@ def test_features_that_name_no_precision_are_kept_and_continued(gpu, photos, tmp
     content = before.features.read_bytes()
     assert not any(one.error for one in cystlens.embed([first, second], out=tmp_path))
     assert before.features.read_bytes() == content
+    assert feature_kind(before.features).precision == "int8"
     before.features.unlink()
     assert precisions_in(tmp_path) == {"int8"}
 

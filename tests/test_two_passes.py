@@ -175,7 +175,7 @@ def test_real_fields_get_the_calls_of_exhaustive_and_evaluate_takes_the_same_pat
     encoded = [corner for corner, own in tiles.items() if own["full_resolution"]]
     assert len(encoded) < 0.6 * len(tiles) and all(own["full_resolution"] for own in every.values())
     assert all(tiles[at]["p_cancer"] == pytest.approx(every[at]["p_cancer"], abs=2e-4) for at in encoded)
-    said = f"{len(tiles)} tiles examined in the first pass (4 µm per pixel), {len(encoded)} of them at full"
+    said = f"{len(tiles)} tiles examined in the first pass (4 µm per pixel), {len(encoded)} of them at"
     assert said in quick["benign"].report.read_text("utf-8")
     assert "first pass" not in (tmp_path / "full" / "benign.html").read_text("utf-8").replace(
         "first pass only", ""

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from cystlens.encoders.extraction import Extractor, ImageFeatures
+from cystlens.encoders.records import ENCODERS
 from cystlens.encoders.survey import Source, Survey, content_digest
 from cystlens.errors import InputError
 from cystlens.progress import Advance
@@ -53,14 +54,11 @@ def _read(path: Path, whole: bool) -> tuple[FeatureKind, Any, Any]:
             features = next((found for found in map(own, _NAMES) if found is not None), None)
             if features is None or features.ndim not in (1, 2) or not 0 < features.size <= MAX_VALUES:
                 raise ValueError(f"it has no table of 1 to {MAX_VALUES:,} values named {' or '.join(_NAMES)}")
-            facts = (
-                features.attrs.get("encoder", file.attrs.get("extractor", "")),
-                file.attrs.get("precision", ""),
-            )
-            kind = FeatureKind(
-                features.shape[-1],
-                *(one.decode(errors="replace") if isinstance(one, bytes) else str(one) for one in facts),
-            )
+            name = _text(features.attrs.get("encoder", file.attrs.get("extractor", "")))
+            kind = FeatureKind(features.shape[-1], name, _text(file.attrs.get("precision", "")))
+            own_record = ENCODERS.get(name) if "cystlens_key" in file.attrs else None
+            if not kind.precision and own_record and own_record.precision != "measured":
+                kind = replace(kind, precision=own_record.precision)  # of a file that `embed` did not mark
             if not whole:
                 return kind, features.size // kind.width, None
             values, coords = np.atleast_2d(features.astype(np.float32)[:]), own("coords")
@@ -75,6 +73,10 @@ def _read(path: Path, whole: bool) -> tuple[FeatureKind, Any, Any]:
             )
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RuntimeError) as error:
         raise InputError(f"Cannot read the features in {path}: {error}. Extract them again.") from error
+
+
+def _text(attribute: object) -> str:
+    return attribute.decode(errors="replace") if isinstance(attribute, bytes) else str(attribute)
 
 
 def feature_kind(path: Path) -> FeatureKind:

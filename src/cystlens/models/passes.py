@@ -83,7 +83,7 @@ class Passes:
         return self._standing_in(self._drawn[chosen.clip(max=len(pairs) - 1)])
 
     def hiding(self, label: int) -> Evidence:
-        """The estimate, if as much unmistakable tissue of this class as a sample can miss were among the rest."""
+        """The estimate, if as much sure tissue of this class as a sample can miss took the place of its opposite."""
         evidence, unseen = self.estimate(), np.count_nonzero(~self.examined)
         if self.finished or not len(evidence.distance):
             return evidence
