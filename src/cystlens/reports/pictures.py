@@ -13,7 +13,7 @@ PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#f
 HEAT = ("#0072b2", "#f7f7f7", "#e69f00")
 WEIGHT = "#007a59"
 LEFT_OUT = "#222222"
-CLOSELY = "#332288"
+CLOSELY = "#00693e"
 _MASK_SIDE = 4000
 
 

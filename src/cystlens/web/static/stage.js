@@ -3,7 +3,7 @@ import { api, button, fill, h } from "./common.js";
 
 const HEAT = [[0, 114, 178], [247, 247, 247], [230, 159, 0]];
 const FAULTS = ["#000000", "#d55e00", "#56b4e9", "#f0e442", "#cc79a7", "#332288", "#44aa99", "#882255", "#999933"];
-const CLOSELY = "#332288";
+const CLOSELY = "#00693e";
 const LAYERS = { heat: ["Heatmap", "h"], tissue: ["Tissue", "t"], quality: ["Quality", "q"], resolution: ["Resolution", "r"] };
 
 function heatColour(share) {
