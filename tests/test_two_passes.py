@@ -1,6 +1,7 @@
 """The oracle throughout is the same case with every tile encoded."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ from helpers.mosaics import (
 )
 from helpers.running import invoke, rows_of, write_rows
 from helpers.serving import Server
-from helpers.slide_files import wall, write_svs
+from helpers.slide_files import spoil_chunks, wall, write_svs
 
 SIDE = 70
 TARGET = Target(classes=("other", "OKC"), positive=("OKC",))
@@ -199,6 +200,14 @@ def test_a_short_stretch_of_lining_in_a_wide_wall_is_examined(demo, tmp_path):
     tiles = heatmap(tmp_path / "out", "wall")
     assert all(tiles[x, 3072]["full_resolution"] for x in (2048, 2176, 2304))
     assert np.mean([own["full_resolution"] for own in tiles.values()]) < 0.3
+
+
+@pytest.mark.parametrize(("every", "status"), [(30, "called"), (14, "failed")])
+def test_the_limit_on_damage_is_exact(mosaics, tmp_path, every, status):
+    slide = shutil.copy(mosaics[1] / "cancer.svs", tmp_path / "a.svs")
+    spoil_chunks(slide, range(0, 1600, every))
+    (result,) = cystlens.diagnose(mosaics[0], slide, out=tmp_path / "out")
+    assert result.status == status and "in the first pass" not in result.report.read_text("utf-8")
 
 
 def test_training_validates_large_slides_in_two_passes(tmp_path):

@@ -30,6 +30,10 @@ class Screening:
         return self._faults != Fault.NONE
 
     @property
+    def damaged(self) -> Flags:
+        return self.seen & ~self.readable
+
+    @property
     def layout(self) -> Layout:
         """With the faults that are known so far."""
         faults = self.laid_out.faults.copy()
@@ -50,9 +54,8 @@ class Screening:
         if self._first is None:
             self._first = self.seen.copy()
         typical = self.seen if self.seen.all() else self._first
-        damaged, share = self.seen & ~self.readable, len(self.seen) / max(len(self.laid_out.faults), 1)
-        slide.refuse_if_damaged(share * damaged[typical].sum() / max(typical.sum(), 1))
-        self._faults[damaged] = Fault.DAMAGED
+        slide.refuse_if_damaged(np.count_nonzero(self.damaged) / max(len(self.laid_out.faults), 1))
+        self._faults[self.damaged] = Fault.DAMAGED
         if self._tiling.quality_control:
             read = self.readable
             shares = self.laid_out.tissue_shares[self.candidates[read]]

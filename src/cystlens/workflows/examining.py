@@ -66,6 +66,9 @@ def look_closer(model: Model, image: Examination, advance: Advance) -> Examinati
             return model.evidence(features, []), screening.spoiled
 
         image.passes.look_closer(encode)
+        # Whether a slide is too damaged to use is not left to a sample.
+        while screening.damaged.any() and not image.passes.finished:
+            image.passes.look_closer(encode)
         evidence, closely = image.passes.picture()
         image.glimpse = with_tiles(
             image.glimpse, slide, screening.layout, evidence, model.contents.recipe, closely
