@@ -180,10 +180,10 @@ def test_features_stream_so_that_memory_does_not_grow_with_the_tiles(tmp_path, m
     )
     peaks = []
     for count in (12, 12, 48):  # the first also loads the libraries
-        table = write_bags(tmp_path / str(len(peaks)), count, 0, width=896, lesion=50, size=1000)
+        table = write_bags(tmp_path / str(len(peaks)), count, 0, width=896, lesion=500, size=1000)
         tracemalloc.start()
-        trained = cystlens.train(table, repeats=1, out=tmp_path / "run", overwrite=True)
+        trained = cystlens.train(table, holdout=True, out=tmp_path / "run", overwrite=True)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 0.2 * (36 * 1000 * 896 * 4) and trained.metrics["auc"] > 0.9
-    assert max(reads.values()) <= 3  # to check it, to sample it and to score it, for all 16 models
+    assert max(reads.values()) <= 3  # to check it, to sample it and to score it, for all the models
