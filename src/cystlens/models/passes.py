@@ -9,6 +9,7 @@ from itertools import product
 
 import numpy as np
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from cystlens.arrays import Flags, Floats, Ints, normalised, spread_evenly
 from cystlens.models.evidence import Evidence, TileCount
@@ -39,7 +40,8 @@ class Passes:
         self._count = TileCount.of(layout.unscreened, is_slide)
         self._known: Evidence | None = None  # a row for each tile; those not examined mean nothing
         self._sizes = list(_GROUP_SIZES if sketches is not None else ())
-        self._rng = np.random.default_rng(0)
+        # One seed for all images would draw the same rank from each group every time, and so be biased.
+        self._rng = np.random.default_rng(0 if sketches is None else xxh3_64_intdigest(sketches.tobytes()))
         self._groups: Ints = np.full(len(grid.corners), -1)  # of each tile that is part of one
         self._drawn: Ints = np.empty(0, np.int64)  # from each group
         self.finished = False
