@@ -21,9 +21,10 @@ from helpers.slide_files import wall, write_svs
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md"))}
 LININGS = {"OKC": "keratocyst", "RC": "radicular", "DC": "orthokeratinised"}
-# Each job runs here and now, and as one process.
+# The first job runs here and now, as one process.
 SBATCH = """#!/bin/sh
-mkdir started 2>/dev/null && sh -c "$(sed 's/--nworkers 4/--host 127.0.0.1 --dashboard-address 127.0.0.1:0/' "$1")" >/dev/null 2>&1 &
+job=$(sed 's/--nworkers 4/--host 127.0.0.1 --dashboard-address 127.0.0.1:0/' "$1")
+mkdir started 2>/dev/null && sh -c "$job" >/dev/null 2>&1 &
 echo "Submitted batch job $$"
 """
 
