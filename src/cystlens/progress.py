@@ -17,7 +17,7 @@ listeners: list[Callable[[str, float], object]] = []
 class _Bar(tqdm):  # type: ignore[type-arg]
     def update(self, n: float | None = 1) -> bool | None:
         # Shares that add up to the total can pass it by a rounding error, which tqdm warns of.
-        return super().update(min(n or 0, self.total - self.n))
+        return super().update(min(n or 0, (self.total or 0) - self.n))
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         for listener in listeners if self.n else ():
